@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.24)
+project(meshloom VERSION 0.1.0 LANGUAGES C CXX)
+
+option(MESHLOOM_TESTS "Build the C++ tests" OFF)
+option(MESHLOOM_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# The time of a run is spent in generated code, so the library is built for a short build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+
+include(cmake/dependencies.cmake)
+include(cmake/layers.cmake)
+
+meshloom_layer(core src/core)
+meshloom_layer(runtime src/runtime)
+meshloom_layer(tir tir)
+meshloom_layer(relax_like relax_like)
+meshloom_layer(passes passes)
+meshloom_layer(codegen codegen)
+
+target_include_directories(meshloom_core PUBLIC include)
+target_link_libraries(meshloom_core PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(meshloom_runtime PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(meshloom_tir PRIVATE Eigen3::Eigen)
+# Collectives and the reference matmul are the library's only hot loops.
+target_compile_options(meshloom_runtime PRIVATE -O2)
+set_source_files_properties(tir/contraction_eigen.cc PROPERTIES COMPILE_OPTIONS -O2)
+
+add_library(meshloom SHARED)
+meshloom_link_layers(meshloom codegen)
+
+if(MESHLOOM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

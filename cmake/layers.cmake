@@ -1,0 +1,37 @@
+# One object library a layer. Objects, because a static archive would drop the files that only
+# register an op, a pass or a function.
+#
+# A layer's include path holds links to its own folder and to the layers declared before it, and
+# nothing else, so an include against the order does not compile.
+
+set(MESHLOOM_LAYERS "")
+
+function(meshloom_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+                         -Wno-sign-compare $<$<BOOL:${MESHLOOM_WERROR}>:-Werror>)
+endfunction()
+
+function(meshloom_layer name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
+  add_library(meshloom_${name} OBJECT ${sources})
+  meshloom_warnings(meshloom_${name})
+
+  set(view ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${view})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${view}/${name} SYMBOLIC)
+  target_include_directories(meshloom_${name} PUBLIC ${view})
+
+  list(TRANSFORM MESHLOOM_LAYERS PREPEND meshloom_ OUTPUT_VARIABLE earlier)
+  target_link_libraries(meshloom_${name} PUBLIC ${earlier})
+  set(MESHLOOM_LAYERS ${MESHLOOM_LAYERS} ${name} PARENT_SCOPE)
+endfunction()
+
+# Links `target` with the layer `last` and all before it.
+function(meshloom_link_layers target last)
+  foreach(layer IN LISTS MESHLOOM_LAYERS)
+    target_link_libraries(${target} PRIVATE meshloom_${layer})
+    if(layer STREQUAL last)
+      break()
+    endif()
+  endforeach()
+endfunction()

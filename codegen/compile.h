@@ -1,0 +1,27 @@
+// From a module at any stage to something that runs.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "relax_like/ir.h"
+#include "runtime/executable.h"
+
+namespace meshloom {
+
+struct CompileOptions {
+  std::string target = "cpu";  // or "interp", "cuda", "cuda-sim"
+  std::string arch;            // for "cuda", such as "sm_90"; by default, that of the first GPU
+  int64_t vector_bytes = 0;    // for "cpu": 16, 32 or 64; by default, the host's widest
+};
+
+struct Compiled {
+  std::shared_ptr<runtime::Executable> executable;
+  std::map<std::string, std::string> sources;  // by kernel; each compiles alone
+};
+
+// Runs the stages that remain and builds the entry function. "interp" runs no pass.
+Compiled compile(const Module& module, const CompileOptions& options);
+
+}  // namespace meshloom

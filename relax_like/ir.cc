@@ -1,0 +1,1 @@
+#include "relax_like/ir.h"

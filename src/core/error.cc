@@ -1,0 +1,17 @@
+#include "core/error.h"
+
+namespace meshloom {
+
+std::string Location::str() const {
+  return known() ? fmt::format("{}:{}:{}", *file, line, column) : "";
+}
+
+Error::Error(const Location& where, const std::string& message)
+    : std::runtime_error(where.known() ? where.str() + ": " + message : message),
+      located_(where.known()) {}
+
+void broken(const char* invariant) {
+  throw InternalError(fmt::format("internal error: expected that {}", invariant));
+}
+
+}  // namespace meshloom

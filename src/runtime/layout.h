@@ -1,0 +1,43 @@
+// Which device holds which block of a tensor, with no names: all that a running program needs.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/sym_int.h"
+#include "core/tensor.h"
+
+namespace meshloom::runtime {
+
+// A mesh axis, or a part of one. The device `rank` is at coordinate (rank / stride) % size.
+struct DeviceAxis {
+  int64_t stride;
+  int64_t size;
+
+  bool operator==(const DeviceAxis&) const = default;
+};
+
+// Several axes counted as one, major to minor.
+using DeviceAxes = std::vector<DeviceAxis>;
+
+int64_t size_of(const DeviceAxes& axes);
+int64_t coordinate(const DeviceAxes& axes, int64_t rank);
+// The ranks that differ from `rank` on `axes` alone, in order of coordinate.
+std::vector<int64_t> group_of(const DeviceAxes& axes, int64_t rank);
+
+// A dimension of size d split over n devices has shards of c = ceil(d / n) elements; shard s starts
+// at s * c. What lies past the end of the tensor is padding, and its value is unspecified.
+struct Layout {
+  int64_t devices = 1;
+  std::vector<DeviceAxes> dims;  // one entry for each dimension of the tensor
+
+  Extents shard_shape(const Extents& global) const;
+  // Copies the block of `global` that `rank` holds into `shard`, leaving its padding as it is.
+  void extract(const Tensor& global, int64_t rank, const Tensor& shard) const;
+  // The inverse: copies `shard`, less its padding, to its place in `global`.
+  void insert(const Tensor& shard, int64_t rank, const Tensor& global) const;
+
+  bool operator==(const Layout&) const = default;
+};
+
+}  // namespace meshloom::runtime

@@ -1,0 +1,106 @@
+// The program that every device runs. Sizes are expressions in the signature's symbols, evaluated
+// once for each shape; only the scalars and task count of a launch may also use the rank.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "core/sym_int.h"
+#include "core/tensor.h"
+#include "runtime/layout.h"
+#include "runtime/signature.h"
+
+namespace meshloom::runtime {
+
+using BufferId = int;
+
+// Row-major memory on each device.
+struct Buffer {
+  enum class Kind : uint8_t {
+    Parameter,  // the shard of parameter `index`; written only if that is donated
+    Constant,   // Program::constants[index]
+    Arena,      // slot `index` of the arena, which is as large as its largest buffer
+    Result,     // fresh memory that the call returns
+  };
+
+  Kind kind;
+  int index = 0;
+  SymInt bytes;
+};
+
+// A function in Program::binaries.
+//
+// On the CPU it does the tasks [begin, end), with `scratch` private to the thread and aligned to
+// 64 bytes. Buffers need be aligned only to their elements.
+//   void name(void* const* buffers, const int64_t* scalars, int64_t begin, int64_t end,
+//             char* scratch)
+// On CUDA it takes one pointer for each buffer and then one `long long` for each scalar. Its
+// threads stride through the tasks, so any one-dimensional grid covers them.
+struct Entry {
+  std::string name;
+  int binary = 0;
+  int64_t scratch_bytes = 0;    // CPU
+  int64_t threads_per_block = 0;  // CUDA
+};
+
+// A launch that fills `packed` from `source` and the scalars alone, for later launches to read.
+// `packed` is an Arena buffer that no other launch writes. Once a placed argument has been packed
+// in two calls, the runtime keeps the copy beside it, skips the launch, and points `packed` there.
+struct Packing {
+  BufferId source;  // a Parameter that is not donated
+  BufferId packed;
+  std::string key;  // equal keys and scalars give equal copies, in any executable
+};
+
+struct Launch {
+  int entry = 0;
+  std::vector<BufferId> buffers;
+  std::vector<SymInt> scalars;
+  SymInt tasks;  // nothing is launched when there are none
+  std::optional<Packing> packing;
+};
+
+// Members of a group are ordered by coordinate. Data is split and joined in contiguous chunks.
+struct Collective {
+  enum class Kind : uint8_t { AllReduce, AllGather, ReduceScatter, AllToAll, Permute };
+
+  Kind kind;
+  DeviceAxes axes;
+  DType dtype;
+  Reducer reducer = Reducer::Sum;
+  // Permute: (source, target) coordinates. A member that is no target gets zeros.
+  std::vector<std::pair<int64_t, int64_t>> pairs;
+  SymInt elements;  // of the input
+  BufferId input = 0;
+  BufferId output = 0;  // never the same memory as the input
+  std::string source;   // "file:line:column"
+  std::string reason;
+};
+
+struct Copy {
+  BufferId from;
+  BufferId to;  // of the same size
+};
+
+using Instruction = std::variant<Launch, Collective, Copy>;
+
+struct Binary {
+  std::string image;  // CPU and cuda-sim: a shared object. CUDA: a cubin.
+};
+
+struct Program {
+  Signature signature;
+  std::vector<Buffer> buffers;
+  std::vector<Tensor> constants;
+  std::vector<Binary> binaries;
+  std::vector<Entry> entries;
+  std::vector<Instruction> instructions;
+  std::vector<BufferId> results;  // distinct; each is a Result or a donated Parameter
+  SymInt matmul_flops;            // on each device
+};
+
+}  // namespace meshloom::runtime

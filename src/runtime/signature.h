@@ -1,0 +1,37 @@
+// What a caller passes and gets back: global tensors, and how they lie on the devices.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+#include "core/sym_int.h"
+#include "runtime/layout.h"
+
+namespace meshloom::runtime {
+
+struct TensorSpec {
+  std::string name;  // results are "out0", "out1", ...
+  DType dtype;
+  Shape shape;
+  Layout layout;
+  bool donated = false;  // the call may overwrite this parameter and return its memory
+};
+
+struct ArgumentType {
+  DType dtype;
+  Extents shape;
+};
+
+struct Signature {
+  int64_t devices = 1;
+  std::vector<Symbol> symbols;
+  std::vector<TensorSpec> params;
+  std::vector<TensorSpec> results;
+
+  // Solves for the symbols: each must be the only unknown of some dimension, and linear in it.
+  // Throws an Error that names the parameter whose count, type, shape or bounds disagree.
+  Bindings bind(const std::vector<ArgumentType>& arguments) const;
+};
+
+}  // namespace meshloom::runtime

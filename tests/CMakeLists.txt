@@ -1,0 +1,14 @@
+find_package(GTest REQUIRED)
+
+# One program a layer, linked with that layer and those before it alone.
+foreach(layer IN LISTS MESHLOOM_LAYERS)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cc)
+  if(sources)
+    add_executable(${layer}_test ${sources})
+    meshloom_warnings(${layer}_test)
+    meshloom_link_layers(${layer}_test ${layer})
+    target_compile_options(${layer}_test PRIVATE -O0)
+    target_link_libraries(${layer}_test PRIVATE GTest::gtest_main GTest::gmock)
+    add_test(NAME ${layer} COMMAND ${layer}_test)
+  endif()
+endforeach()

@@ -1,0 +1,143 @@
+// Statements and kernels of the loop IR.
+//
+// A kernel starts as blocks, which say what each element is. Scheduling replaces them by loops,
+// which say in what order and on which thread the elements are computed.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/error.h"
+#include "tir/expr.h"
+
+namespace meshloom::tir {
+
+// Row-major memory. Its name is an identifier, with no '%'.
+struct Buffer {
+  std::string name;
+  DType dtype;
+  Shape shape;
+
+  Expr at(std::vector<SymInt> indices) const { return load(name, dtype, std::move(indices)); }
+  bool operator==(const Buffer&) const = default;
+};
+
+struct StmtNode;
+
+class Stmt {
+ public:
+  explicit Stmt(StmtNode node);
+
+  const StmtNode& node() const { return *node_; }
+  template <typename Kind>
+  const Kind* as() const;
+
+  bool operator==(const Stmt& other) const;  // by structure, names included
+
+ private:
+  std::shared_ptr<const StmtNode> node_;
+};
+
+using Body = std::vector<Stmt>;
+
+// Defines all of `buffer`: buffer[iters] = value. The iterators have the buffer's shape, and the
+// value does not read the buffer.
+struct Block {
+  std::string buffer;
+  std::vector<Iter> iters;
+  Expr value;
+  bool operator==(const Block&) const = default;
+};
+
+struct Store {
+  std::string buffer;
+  std::vector<SymInt> indices;
+  Expr value;
+  bool operator==(const Store&) const = default;
+};
+
+// Iterations of a Parallel, Threads or Vector loop are independent of each other.
+enum class LoopKind : uint8_t {
+  Serial,
+  Unrolled,  // the extent is a constant
+  Vector,    // one vector of `width` lanes; the extent is at most that, and masks the rest
+  Parallel,  // tasks for the threads of a CPU; only at the top of a kernel
+  Threads,   // threads of a GPU, `width` to a block; only at the top of a kernel
+};
+
+struct For {
+  Iter iter;  // an extent below zero counts as zero
+  LoopKind kind;
+  int64_t width;  // 0 unless the kind gives it a meaning
+  Body body;
+  bool operator==(const For&) const = default;
+};
+
+struct If {
+  Expr condition;
+  Body then;
+  Body otherwise;
+  bool operator==(const If&) const = default;
+};
+
+enum class Scope : uint8_t {
+  Global,    // at the top of a kernel, seen by all its threads
+  Packed,    // like Global, and worth keeping between calls if made from a weight
+  Local,     // private to a thread; of constant size
+  Register,  // like Local, and meant to stay in registers
+};
+
+// A temporary with unspecified contents that lasts to the end of the enclosing body.
+struct Allocate {
+  Buffer buffer;
+  Scope scope;
+  bool operator==(const Allocate&) const = default;
+};
+
+// A hint that the element will be read soon. It may lie out of bounds.
+struct Prefetch {
+  std::string buffer;
+  std::vector<SymInt> indices;
+  bool operator==(const Prefetch&) const = default;
+};
+
+// A Binding as a statement lasts to the end of the enclosing body. No name may hide another.
+struct StmtNode {
+  std::variant<Block, Store, Binding, For, If, Allocate, Prefetch> kind;
+  bool operator==(const StmtNode&) const = default;
+};
+
+template <typename Kind>
+const Kind* Stmt::as() const {
+  return std::get_if<Kind>(&node_->kind);
+}
+
+template <typename Kind>
+Stmt stmt(Kind kind) {
+  return Stmt(StmtNode{std::move(kind)});
+}
+
+// Shapes and indices may use the module's symbols and `rank`. Each top-level statement finishes on
+// all threads before the next begins.
+struct Kernel {
+  std::string name;  // a hint: printers make names unique, and equality ignores them
+  std::vector<Buffer> inputs;
+  std::vector<Buffer> outputs;
+  // If set, the first output starts with the contents of this input, which has the same type and
+  // which the body does not read. The two may then share memory.
+  std::optional<int> updates;
+  Body body;
+  Location location;
+
+  // The block, if the kernel is exactly one that defines its only output; else null.
+  const Block* only_block() const;
+  bool operator==(const Kernel& other) const;  // ignores the name and the location
+};
+
+using KernelPtr = std::shared_ptr<const Kernel>;
+
+}  // namespace meshloom::tir

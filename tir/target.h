@@ -1,0 +1,30 @@
+// What the passes and emitters know about the machine that will run the code.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace meshloom::tir {
+
+struct Target {
+  enum class Kind : uint8_t { Cpu, Cuda };
+
+  Kind kind = Kind::Cpu;
+
+  // CPU
+  int64_t vector_bytes = 16;
+  int64_t vector_registers = 16;
+  int64_t l1_bytes = int64_t{32} << 10;
+  int64_t l2_bytes = int64_t{512} << 10;
+  int64_t cores = 1;
+
+  // CUDA
+  int64_t threads_per_block = 256;
+
+  static Target host();
+  static Target cuda() { return {.kind = Kind::Cuda}; }
+
+  int64_t lanes() const { return vector_bytes / 4; }  // vectors have as many lanes as f32 fills
+};
+
+}  // namespace meshloom::tir
