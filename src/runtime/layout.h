@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/sym_int.h"
@@ -32,6 +33,15 @@ struct Layout {
   std::vector<DeviceAxes> dims;  // one entry for each dimension of the tensor
 
   Extents shard_shape(const Extents& global) const;
+  // Where the shard of `rank` starts in the whole tensor, in elements, if it has no padding and
+  // is one run of memory there.
+  std::optional<int64_t> contiguous_start(const Extents& global, int64_t rank) const;
+  bool is_padded(const Extents& global, int64_t rank) const;
+  // The lowest rank that holds the same block as `rank`.
+  int64_t first_replica(int64_t rank) const;
+  // Whether every device holds the same block under both, however the axes are spelled.
+  bool same_blocks(const Layout& other) const;
+
   // Copies the block of `global` that `rank` holds into `shard`, leaving its padding as it is.
   void extract(const Tensor& global, int64_t rank, const Tensor& shard) const;
   // The inverse: copies `shard`, less its padding, to its place in `global`.

@@ -32,6 +32,8 @@ struct Signature {
   // Solves for the symbols: each must be the only unknown of some dimension, and linear in it.
   // Throws an Error that names the parameter whose count, type, shape or bounds disagree.
   Bindings bind(const std::vector<ArgumentType>& arguments) const;
+  // Checks what one argument shows alone: its element type, its rank and its constant sizes.
+  void check(int index, const ArgumentType& argument) const;
 };
 
 }  // namespace meshloom::runtime

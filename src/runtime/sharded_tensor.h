@@ -1,0 +1,68 @@
+// A global tensor that lies on the devices, a shard on each.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <shared_mutex>
+#include <vector>
+
+#include "core/tensor.h"
+#include "runtime/executable.h"
+#include "runtime/layout.h"
+#include "runtime/packed_copies.h"
+#include "runtime/platform.h"
+
+namespace meshloom::runtime {
+
+// Its elements never change. Donating it to a call consumes it: only its type is left, and
+// whatever needs its elements throws an Error.
+class ShardedTensor {
+ public:
+  // One shard for each rank. On the host, replicas may be the same memory.
+  ShardedTensor(std::shared_ptr<Platform> platform, DType dtype, Extents shape, Layout layout,
+                std::vector<Memory> shards);
+
+  DType dtype() const { return dtype_; }
+  const Extents& shape() const { return shape_; }  // of the whole
+  const Layout& layout() const { return layout_; }
+  const std::shared_ptr<Platform>& platform() const { return platform_; }
+  int64_t shard_bytes() const;  // on each device, with the padding
+
+  Tensor gather() const;  // a fresh copy
+  Memory shard(int64_t rank) const;
+
+  bool consumed() const;
+  std::vector<Memory> consume();  // gives up the shards
+
+  PackedCopies& packed_copies() { return packed_copies_; }
+
+ private:
+  void require_elements() const;
+
+  std::shared_ptr<Platform> platform_;
+  DType dtype_;
+  Extents shape_;
+  Layout layout_;
+  mutable std::shared_mutex mutex_;  // so that a donation waits for a gather
+  std::vector<Memory> shards_;       // empty once consumed
+  PackedCopies packed_copies_;
+};
+
+// Copies `global` to CPU devices.
+ShardedTensorPtr shard_on_host(const Tensor& global, const Layout& layout);
+
+// What the shards of a host tensor may share, where the devices' memory is the host's.
+enum class Sharing : uint8_t {
+  Nothing,   // they will be written
+  Replicas,  // equal shards are one block
+  Source,    // also, a shard may be a view of the tensor itself
+};
+
+using Allocator = std::function<Memory(int64_t rank, int64_t bytes)>;
+
+// The shard of each rank, with zeros for padding.
+std::vector<Memory> make_shards(const Tensor& global, const Layout& layout, Platform& platform,
+                                Sharing sharing, const Allocator& allocate);
+
+}  // namespace meshloom::runtime
