@@ -21,6 +21,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
+add_library(meshloom SHARED)
+
 meshloom_layer(core src/core)
 meshloom_layer(runtime src/runtime)
 meshloom_layer(tir tir)
@@ -36,8 +38,12 @@ target_link_libraries(meshloom_tir PRIVATE Eigen3::Eigen)
 target_compile_options(meshloom_runtime PRIVATE -O2)
 set_source_files_properties(tir/contraction_eigen.cc PROPERTIES COMPILE_OPTIONS -O2)
 
-add_library(meshloom SHARED)
 meshloom_link_layers(meshloom codegen)
+target_include_directories(meshloom INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# Hidden visibility alone would still export instances of the standard library's templates.
+target_link_options(meshloom PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+
+include(cmake/install.cmake)
 
 if(MESHLOOM_TESTS)
   enable_testing()

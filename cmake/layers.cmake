@@ -13,8 +13,19 @@ endfunction()
 
 function(meshloom_layer name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
+  set(bindings ${sources})
+  list(FILTER bindings INCLUDE REGEX "ffi\\.cc$")
+  list(FILTER sources EXCLUDE REGEX "ffi\\.cc$")
   add_library(meshloom_${name} OBJECT ${sources})
   meshloom_warnings(meshloom_${name})
+
+  # What a layer offers through the C API goes into the shared library alone, not into its tests.
+  if(bindings)
+    add_library(meshloom_${name}_ffi OBJECT ${bindings})
+    meshloom_warnings(meshloom_${name}_ffi)
+    target_link_libraries(meshloom_${name}_ffi PRIVATE meshloom_${name})
+    target_link_libraries(meshloom PRIVATE meshloom_${name}_ffi)
+  endif()
 
   set(view ${PROJECT_BINARY_DIR}/layers/${name})
   file(MAKE_DIRECTORY ${view})

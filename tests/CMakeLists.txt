@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 # One program a layer, linked with that layer and those before it alone.
 foreach(layer IN LISTS MESHLOOM_LAYERS)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cc)
