@@ -1,0 +1,27 @@
+"""meshloom runs a tensor program on a mesh of devices, from a few sharding annotations."""
+
+from . import passes
+from ._builder import Builder, Mesh, Value
+from ._dim import Dim
+from ._executable import Executable, ShardedTensor, compile
+from ._ffi import Error, InternalError
+from ._module import Module, load, parse, structural_equal
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Builder",
+    "Dim",
+    "Error",
+    "Executable",
+    "InternalError",
+    "Mesh",
+    "Module",
+    "ShardedTensor",
+    "Value",
+    "compile",
+    "load",
+    "parse",
+    "passes",
+    "structural_equal",
+]

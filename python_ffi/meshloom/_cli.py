@@ -1,0 +1,113 @@
+"""The `meshloom` command. Its status is 0, 1 for a bad program or result, or 2 for bad usage."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import __version__, _compare, _dtypes, _npz, passes
+from ._executable import compile
+from ._ffi import Error, InternalError
+from ._module import Module, load, parse
+
+
+def _read_program(path: str) -> Module:
+    return parse(sys.stdin.buffer.read(), "<stdin>") if path == "-" else load(path)
+
+
+def _run(options: argparse.Namespace) -> None:
+    module = _read_program(options.program)
+    inputs = _npz.read(options.inputs) if options.inputs is not None else {}
+    expected = _npz.read(options.expect) if options.expect is not None else None
+    results = compile(module, options.target)(**inputs)
+
+    outputs = {f"out{index}": np.asarray(result) for index, result in enumerate(results)}
+    if options.output is not None:
+        _npz.write(options.output, outputs)
+    if expected is not None:
+        _check(outputs, expected, options)
+    for name, array in outputs.items():
+        verdict = "" if expected is None else " as expected"
+        print(f"{name}: {_dtypes.name_of(array.dtype)}{list(array.shape)}{verdict}")
+        if options.output is None and expected is None:
+            print(array)
+
+
+def _check(
+    outputs: Mapping[str, NDArray[Any]],
+    expected: Mapping[str, NDArray[Any]],
+    options: argparse.Namespace,
+) -> None:
+    problems = {name: "the program has no such result" for name in expected if name not in outputs}
+    for name, array in outputs.items():
+        if name not in expected:
+            problems[name] = "the file has no such array"
+        elif problem := _compare.difference(array, expected[name], options.rtol, options.atol):
+            problems[name] = problem
+    if problems:
+        raise Error("\n".join(f"{options.expect}: {name}: {why}" for name, why in problems.items()))
+
+
+def _opt(options: argparse.Namespace) -> None:
+    module = passes.Sequential(options.passes)(_read_program(options.program))
+    sys.stdout.buffer.write(str(module).encode(errors="surrogateescape"))
+
+
+def _pass_list(text: str) -> list[passes.Pass]:
+    try:
+        return [passes.get(name) for name in text.replace(",", " ").split()]
+    except Error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _tolerance(text: str) -> float:
+    try:
+        if 0 <= float(text) < float("inf"):
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number that is not negative, got {text}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("meshloom", description="A distributed tensor compiler.")
+    parser.add_argument("--version", action="version", version=f"meshloom {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    program = argparse.ArgumentParser(add_help=False)
+    program.add_argument(
+        "program", metavar="PROGRAM", help="meshloom text or StableHLO; - for standard input"
+    )
+
+    run = commands.add_parser("run", parents=[program], help="compile a program and run it")
+    run.set_defaults(command=_run)
+    run.add_argument("--inputs", metavar="NPZ", help="arrays by parameter name, or arg0, arg1, ...")
+    run.add_argument("--output", metavar="NPZ", help="write the results here, as out0, out1, ...")
+    run.add_argument("--expect", metavar="NPZ", help="fail unless the results match these")
+    run.add_argument("--rtol", type=_tolerance, help="relative tolerance; by default, by type")
+    run.add_argument("--atol", type=_tolerance, help="absolute tolerance; by default, by magnitude")
+    run.add_argument("--target", default="cpu", choices=["cpu", "cuda", "cuda-sim", "interp"])
+
+    opt = commands.add_parser("opt", parents=[program], help="run passes and print the module")
+    opt.set_defaults(command=_opt)
+    opt.add_argument("--passes", type=_pass_list, default=[], metavar="A,B,C", help="in order")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # Ctrl-C and a closed pipe end the command at once, as they do any other, even inside C++.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    options = _parser().parse_args(arguments)
+    try:
+        options.command(options)
+        sys.stdout.flush()
+    except (Error, InternalError, OSError, MemoryError) as error:
+        print(str(error) or "out of memory", file=sys.stderr)
+        return 1
+    return 0
