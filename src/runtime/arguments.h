@@ -7,6 +7,7 @@
 
 namespace meshloom::runtime {
 
+ShardedTensor* as_placed(const Argument& argument);  // null for a host tensor
 ArgumentType type_of(const Argument& argument);
 std::vector<ArgumentType> types_of(const std::vector<Argument>& arguments);
 
@@ -16,5 +17,6 @@ Tensor on_host(const Argument& argument);
 // Throws an Error if a placed argument has been consumed, or is donated and also passed for
 // another parameter. There is one argument for each parameter.
 void check_donations(const Signature& signature, const std::vector<Argument>& arguments);
+void consume_donations(const Signature& signature, const std::vector<Argument>& arguments);
 
 }  // namespace meshloom::runtime

@@ -11,14 +11,14 @@
 
 namespace meshloom::runtime {
 
+// Read and written only under the call mutex.
 struct PackedCopy {
-  std::vector<int64_t> variant;  // the size, and then the scalars of every rank
+  std::vector<int64_t> variant;  // the size, then the task count and scalars of each rank
   uint64_t first_call = 0;       // the call that first asked for it
   std::vector<Memory> shards;    // empty until a second call asks
   bool filled = false;
 };
 
-// Used only under the call lock.
 class PackedCopies {
  public:
   // Finds a copy, or starts one that has no memory yet. Only the last few variants of a key are

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <shared_mutex>
+#include <string>
 #include <vector>
 
 #include "core/tensor.h"
@@ -33,9 +34,11 @@ class ShardedTensor {
   Memory shard(int64_t rank) const;
 
   bool consumed() const;
-  std::vector<Memory> consume();  // gives up the shards
+  void consume();
 
-  PackedCopies& packed_copies() { return packed_copies_; }
+  // See PackedCopies::request. The copies are freed with the tensor.
+  std::shared_ptr<PackedCopy> packed_copy(const std::string& key,
+                                          const std::vector<int64_t>& variant, uint64_t call);
 
  private:
   void require_elements() const;

@@ -1,0 +1,27 @@
+// One device's way through the instructions, in one call.
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/communicator.h"
+#include "runtime/frame.h"
+
+namespace meshloom::runtime {
+
+struct DeviceRun {
+  int64_t rank;
+  const Program& program;
+  const Plan& plan;
+  const Frame& frame;
+  Platform& platform;
+  Kernels& kernels;
+  Communicator& communicator;
+  ThreadPool& cores;
+  Arena& staging;
+};
+
+// Returns when the device is idle. A failure aborts the communicator, with a reason that names the
+// rank and the instruction; the other devices then stop too.
+void run_device(const DeviceRun& run) noexcept;
+
+}  // namespace meshloom::runtime

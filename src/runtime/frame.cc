@@ -1,0 +1,163 @@
+#include "runtime/frame.h"
+
+#include <utility>
+
+#include "core/error.h"
+#include "runtime/arguments.h"
+#include "runtime/sharded_tensor.h"
+
+namespace meshloom::runtime {
+namespace {
+
+// Unique over all executables, since they share a tensor's packed copies.
+uint64_t next_call_number() {
+  static uint64_t calls = 0;
+  return ++calls;
+}
+
+}  // namespace
+
+ShardedTensor* as_resident(const Argument& argument, const TensorSpec& param,
+                           const Platform& platform) {
+  ShardedTensor* placed = as_placed(argument);
+  const bool fits = placed != nullptr && placed->platform().get() == &platform &&
+                    placed->layout().same_blocks(param.layout);
+  return fits ? placed : nullptr;
+}
+
+Frame::Frame(const Program& program, const Plan& plan, std::shared_ptr<Platform> platform,
+             std::span<Workspace> workspaces, const std::vector<Argument>& arguments)
+    : program_(program),
+      plan_(plan),
+      platform_(std::move(platform)),
+      workspaces_(workspaces),
+      results_(program.buffers.size()),
+      skipped_(program.instructions.size()),
+      addresses_(devices()) {
+  for (Workspace& workspace : workspaces) workspace.pool.begin_call();
+  parameters_.reserve(arguments.size());
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    parameters_.push_back(shards_of(arguments[i], program.signature.params[i]));
+  }
+  for (size_t id = 0; id < program.buffers.size(); ++id) {
+    if (program.buffers[id].kind != Buffer::Kind::Result) continue;
+    results_[id] = fresh_shards(plan.buffer_bytes[id]);
+  }
+  find_kept_packings(arguments);
+  for (int64_t rank = 0; rank < devices(); ++rank) locate_buffers(rank);
+}
+
+const Packing& Frame::packing_at(size_t instruction) const {
+  return *std::get<Launch>(program_.instructions[instruction]).packing;
+}
+
+Frame::Shards Frame::shards_of(const Argument& argument, const TensorSpec& param) {
+  const auto take = [&](int64_t rank, int64_t bytes) { return workspaces_[rank].pool.take(bytes); };
+  const ShardedTensor* resident = as_resident(argument, param, *platform_);
+  if (resident == nullptr) {
+    const Sharing sharing = param.donated ? Sharing::Nothing : Sharing::Source;
+    return make_shards(on_host(argument), param.layout, *platform_, sharing, take);
+  }
+  Shards shards(devices());
+  for (int64_t rank = 0; rank < devices(); ++rank) {
+    shards[rank] = resident->shard(rank);
+    if (!param.donated) continue;
+    // Replicas that were placed to be read are one block, and each device is about to write.
+    const int64_t first = param.layout.first_replica(rank);
+    if (first == rank || shards[rank] != shards[first]) continue;
+    shards[rank] = take(rank, resident->shard_bytes());
+    platform_->copy(rank, shards[rank].get(), shards[first].get(), resident->shard_bytes());
+  }
+  return shards;
+}
+
+Frame::Shards Frame::fresh_shards(int64_t bytes) {
+  Shards shards;
+  shards.reserve(devices());
+  for (Workspace& workspace : workspaces_) shards.push_back(workspace.pool.take(bytes));
+  return shards;
+}
+
+// The first call that packs a placed tensor uses the arena, the second fills a copy that stays
+// with the tensor, and later ones skip the launch.
+void Frame::find_kept_packings(const std::vector<Argument>& arguments) {
+  const uint64_t call = next_call_number();
+  for (const auto& [instruction, variant] : plan_.packings) {
+    const Packing& packing = packing_at(instruction);
+    const int index = program_.buffers[packing.source].index;
+    ShardedTensor* source =
+        as_resident(arguments[index], program_.signature.params[index], *platform_);
+    auto copy = source == nullptr ? nullptr : source->packed_copy(packing.key, variant, call);
+    if (copy == nullptr || copy->first_call == call) {
+      needs_packing_arena_ |= plan_.placements[packing.packed].in_packing_arena;
+      continue;
+    }
+    for (int64_t rank = std::ssize(copy->shards); rank < devices(); ++rank) {
+      copy->shards.push_back(platform_->allocate(rank, plan_.buffer_bytes[packing.packed]));
+    }
+    skipped_[instruction] = copy->filled;
+    kept_.push_back({instruction, std::move(copy)});
+  }
+}
+
+// A call that packs nothing at all leaves the arena alone: it says nothing about the next call.
+std::byte* Frame::reserve_packing_arena(int64_t rank) {
+  Arena& arena = workspaces_[rank].packing_arena;
+  if (needs_packing_arena_) return arena.reserve(plan_.packing_arena_bytes);
+  if (!kept_.empty()) arena.release();
+  return nullptr;
+}
+
+void Frame::locate_buffers(int64_t rank) {
+  Workspace& workspace = workspaces_[rank];
+  std::byte* arena = workspace.arena.reserve(plan_.arena_bytes);
+  std::byte* packing_arena = reserve_packing_arena(rank);
+  const auto address_of = [&](size_t id) -> std::byte* {
+    const Buffer& buffer = program_.buffers[id];
+    switch (buffer.kind) {
+      case Buffer::Kind::Parameter: return parameters_[buffer.index][rank].get();
+      case Buffer::Kind::Constant: return workspace.constants[buffer.index].get();
+      case Buffer::Kind::Result: return results_[id][rank].get();
+      case Buffer::Kind::Arena: break;
+    }
+    std::byte* base = plan_.placements[id].in_packing_arena ? packing_arena : arena;
+    return base == nullptr ? nullptr : base + plan_.placements[id].offset;
+  };
+  std::vector<std::byte*>& addresses = addresses_[rank];
+  addresses.resize(program_.buffers.size());
+  for (size_t id = 0; id < addresses.size(); ++id) addresses[id] = address_of(id);
+  for (const KeptPacking& kept : kept_) {
+    addresses[packing_at(kept.instruction).packed] = kept.copy->shards[rank].get();
+  }
+}
+
+// Ranks that packed the same memory in the same way need only one of their copies.
+void Frame::share_between_replicas(const KeptPacking& kept) const {
+  const int index = program_.buffers[packing_at(kept.instruction).source].index;
+  for (int64_t rank = 0; platform_->is_host() && rank < devices(); ++rank) {
+    const int64_t first = program_.signature.params[index].layout.first_replica(rank);
+    if (parameters_[index][rank] == parameters_[index][first] &&
+        plan_.steps[rank][kept.instruction] == plan_.steps[first][kept.instruction]) {
+      kept.copy->shards[rank] = kept.copy->shards[first];
+    }
+  }
+}
+
+std::vector<ShardedTensorPtr> Frame::finish() {
+  for (const KeptPacking& kept : kept_) {
+    if (!std::exchange(kept.copy->filled, true)) share_between_replicas(kept);
+  }
+  std::vector<ShardedTensorPtr> results;
+  results.reserve(program_.results.size());
+  for (size_t i = 0; i < program_.results.size(); ++i) {
+    const BufferId id = program_.results[i];
+    const Buffer& buffer = program_.buffers[id];
+    const TensorSpec& spec = program_.signature.results[i];
+    Shards& shards = buffer.kind == Buffer::Kind::Result ? results_[id] : parameters_[buffer.index];
+    results.push_back(std::make_shared<ShardedTensor>(platform_, spec.dtype, plan_.result_shapes[i],
+                                                      spec.layout, std::move(shards)));
+  }
+  return results;
+}
+
+}  // namespace meshloom::runtime

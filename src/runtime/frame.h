@@ -1,0 +1,65 @@
+// The memory of one call: where each buffer of the program lies on each device.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/executable.h"
+#include "runtime/packed_copies.h"
+#include "runtime/plan.h"
+#include "runtime/workspace.h"
+
+namespace meshloom::runtime {
+
+// The argument itself, if it is on `platform` with the blocks that `param` needs; otherwise null.
+ShardedTensor* as_resident(const Argument& argument, const TensorSpec& param,
+                           const Platform& platform);
+
+// Lives under the call mutex.
+class Frame {
+ public:
+  // Makes every allocation and copy that precedes the run. It consumes no argument.
+  Frame(const Program& program, const Plan& plan, std::shared_ptr<Platform> platform,
+        std::span<Workspace> workspaces, const std::vector<Argument>& arguments);
+
+  std::byte* address(int64_t rank, BufferId buffer) const { return addresses_[rank][buffer]; }
+  // Whether the instruction is a Packing launch whose work is kept from an earlier call.
+  bool skips(size_t instruction) const { return skipped_[instruction]; }
+
+  // After a successful run: keeps the packed copies that it filled, and returns the results.
+  std::vector<ShardedTensorPtr> finish();
+
+ private:
+  using Shards = std::vector<Memory>;
+
+  // A copy that this call reads or fills.
+  struct KeptPacking {
+    size_t instruction;
+    std::shared_ptr<PackedCopy> copy;
+  };
+
+  int64_t devices() const { return program_.signature.devices; }
+  const Packing& packing_at(size_t instruction) const;
+  Shards shards_of(const Argument& argument, const TensorSpec& param);
+  Shards fresh_shards(int64_t bytes);
+  void find_kept_packings(const std::vector<Argument>& arguments);
+  std::byte* reserve_packing_arena(int64_t rank);
+  void locate_buffers(int64_t rank);
+  void share_between_replicas(const KeptPacking& kept) const;
+
+  const Program& program_;
+  const Plan& plan_;
+  std::shared_ptr<Platform> platform_;
+  std::span<Workspace> workspaces_;
+
+  std::vector<Shards> parameters_;
+  std::vector<Shards> results_;  // by buffer; empty unless that is a Result
+  std::vector<KeptPacking> kept_;
+  bool needs_packing_arena_ = false;
+  std::vector<bool> skipped_;
+  std::vector<std::vector<std::byte*>> addresses_;
+};
+
+}  // namespace meshloom::runtime

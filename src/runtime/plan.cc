@@ -1,0 +1,129 @@
+#include "runtime/plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/error.h"
+#include "runtime/collective.h"
+
+namespace meshloom::runtime {
+namespace {
+
+// Far beyond any machine, and small enough that sums of sizes cannot overflow.
+constexpr int64_t kMaxBufferBytes = int64_t{1} << 48;
+
+const Packing* packing_of(const Instruction& instruction) {
+  const auto* launch = std::get_if<Launch>(&instruction);
+  return launch != nullptr && launch->packing ? &*launch->packing : nullptr;
+}
+
+void measure_buffers(const Program& program, const Bindings& bindings, Plan& plan) {
+  for (const Buffer& buffer : program.buffers) {
+    const int64_t bytes = buffer.bytes.evaluate(bindings);
+    ensure(bytes >= 0, "the size of a buffer is not negative");
+    if (bytes > kMaxBufferBytes) fail("out of memory: one tensor needs {} bytes", bytes);
+    plan.buffer_bytes.push_back(bytes);
+  }
+}
+
+void lay_out_arenas(const Program& program, const Platform& platform, Plan& plan) {
+  std::vector<bool> packed(program.buffers.size());
+  for (const Instruction& instruction : program.instructions) {
+    if (const Packing* packing = packing_of(instruction)) packed.at(packing->packed) = true;
+  }
+
+  struct Slot {
+    int64_t bytes = 0;
+    Plan::Placement placement{.in_packing_arena = true};
+  };
+  std::map<int, Slot> slots;
+  for (size_t id = 0; id < program.buffers.size(); ++id) {
+    if (program.buffers[id].kind != Buffer::Kind::Arena) continue;
+    Slot& slot = slots[program.buffers[id].index];
+    slot.bytes = std::max(slot.bytes, plan.buffer_bytes[id]);
+    if (!packed[id]) slot.placement.in_packing_arena = false;
+  }
+  for (auto& [index, slot] : slots) {
+    int64_t& end = slot.placement.in_packing_arena ? plan.packing_arena_bytes : plan.arena_bytes;
+    slot.placement.offset = end;
+    end += platform.footprint(slot.bytes);
+  }
+
+  for (const Buffer& buffer : program.buffers) {
+    const bool in_arena = buffer.kind == Buffer::Kind::Arena;
+    plan.placements.push_back(in_arena ? slots[buffer.index].placement : Plan::Placement{});
+  }
+}
+
+Plan::Step step_of(const Launch& launch, const Bindings& bindings, const Plan& plan) {
+  Plan::Step step{launch.tasks.evaluate(bindings), evaluate(launch.scalars, bindings)};
+  step.buffer_bytes.reserve(launch.buffers.size());
+  for (const BufferId id : launch.buffers) step.buffer_bytes.push_back(plan.buffer_bytes.at(id));
+  return step;
+}
+
+Plan::Step step_of(const Collective& collective, const Bindings& bindings, const Plan& plan) {
+  const int64_t elements = collective.elements.evaluate(bindings);
+  const int64_t bytes = elements * byte_width(collective.dtype);
+  const bool splits = collective.kind == Collective::Kind::ReduceScatter ||
+                      collective.kind == Collective::Kind::AllToAll;
+  ensure(!splits || elements % size_of(collective.axes) == 0,
+         "a collective splits its input into equal chunks");
+  ensure(bytes <= plan.buffer_bytes.at(collective.input) &&
+             output_size(collective, bytes) <= plan.buffer_bytes.at(collective.output),
+         "a collective fits its buffers");
+  return {elements};
+}
+
+Plan::Step step_of(const Copy& copy, const Bindings& /*bindings*/, const Plan& plan) {
+  ensure(plan.buffer_bytes.at(copy.from) == plan.buffer_bytes.at(copy.to),
+         "the two sides of a copy have the same size");
+  return {plan.buffer_bytes[copy.from]};
+}
+
+void find_active_packings(const Program& program, Plan& plan) {
+  for (size_t i = 0; i < program.instructions.size(); ++i) {
+    const Packing* packing = packing_of(program.instructions[i]);
+    if (packing == nullptr) continue;
+    std::vector<int64_t> variant{plan.buffer_bytes[packing->packed]};
+    bool active = false;
+    for (const std::vector<Plan::Step>& steps : plan.steps) {
+      active = active || steps[i].size > 0;
+      variant.push_back(steps[i].size);
+      variant.insert(variant.end(), steps[i].scalars.begin(), steps[i].scalars.end());
+    }
+    if (active) plan.packings.push_back({i, std::move(variant)});
+  }
+}
+
+}  // namespace
+
+Plan make_plan(const Program& program, Bindings bindings, const Platform& platform) {
+  Plan plan;
+  measure_buffers(program, bindings, plan);
+  lay_out_arenas(program, platform, plan);
+  for (size_t i = 0; i < program.signature.results.size(); ++i) {
+    const TensorSpec& result = program.signature.results[i];
+    plan.result_shapes.push_back(evaluate(result.shape, bindings));
+    ensure(shard_bytes(result, bindings) <= plan.buffer_bytes.at(program.results.at(i)),
+           "a result fits its buffer");
+  }
+  for (int64_t rank = 0; rank < program.signature.devices; ++rank) {
+    bindings[kRank] = rank;
+    std::vector<Plan::Step>& steps = plan.steps.emplace_back();
+    steps.reserve(program.instructions.size());
+    for (const Instruction& instruction : program.instructions) {
+      steps.push_back(
+          std::visit([&](const auto& kind) { return step_of(kind, bindings, plan); }, instruction));
+    }
+  }
+  find_active_packings(program, plan);
+  return plan;
+}
+
+int64_t shard_bytes(const TensorSpec& spec, const Bindings& bindings) {
+  const Extents shard = spec.layout.shard_shape(evaluate(spec.shape, bindings));
+  return element_count(shard) * byte_width(spec.dtype);
+}
+
+}  // namespace meshloom::runtime

@@ -1,0 +1,144 @@
+#include "runtime/sharded_tensor.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "core/error.h"
+#include "runtime/cpu_platform.h"
+
+namespace meshloom::runtime {
+namespace {
+
+// The shard of `rank` as a view of `global`, if it is one run of memory there.
+std::optional<Memory> view_of_shard(const Tensor& global, const Layout& layout, int64_t rank) {
+  const std::optional<int64_t> start = layout.contiguous_start(global.shape(), rank);
+  if (!start) return std::nullopt;
+  return Memory(global.storage(), global.data() + *start * byte_width(global.dtype()));
+}
+
+void extract_padded(const Tensor& global, const Layout& layout, int64_t rank, const Tensor& shard) {
+  if (layout.is_padded(global.shape(), rank)) std::fill_n(shard.data(), shard.bytes(), std::byte{});
+  layout.extract(global, rank, shard);
+}
+
+void upload_shard(const Tensor& global, const Layout& layout, int64_t rank, Platform& platform,
+                  const Tensor& shard) {
+  if (const std::optional<Memory> view = view_of_shard(global, layout, rank)) {
+    platform.upload(rank, shard.data(), view->get(), shard.bytes());
+  } else if (platform.is_host()) {
+    extract_padded(global, layout, rank, shard);
+  } else {
+    const Tensor staged(shard.dtype(), shard.shape());
+    extract_padded(global, layout, rank, staged);
+    platform.upload(rank, shard.data(), staged.data(), shard.bytes());
+  }
+}
+
+void download_shard(const Tensor& shard, const Layout& layout, int64_t rank, Platform& platform,
+                    const Tensor& global) {
+  if (const std::optional<Memory> view = view_of_shard(global, layout, rank)) {
+    platform.download(rank, view->get(), shard.data(), shard.bytes());
+  } else if (platform.is_host()) {
+    layout.insert(shard, rank, global);
+  } else {
+    const Tensor staged(shard.dtype(), shard.shape());
+    platform.download(rank, staged.data(), shard.data(), shard.bytes());
+    layout.insert(staged, rank, global);
+  }
+}
+
+bool has_aligned_elements(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.data()) % byte_width(tensor.dtype()) == 0;
+}
+
+}  // namespace
+
+ShardedTensor::ShardedTensor(std::shared_ptr<Platform> platform, DType dtype, Extents shape,
+                             Layout layout, std::vector<Memory> shards)
+    : platform_(std::move(platform)),
+      dtype_(dtype),
+      shape_(std::move(shape)),
+      layout_(std::move(layout)),
+      shards_(std::move(shards)) {
+  ensure(std::ssize(shards_) == layout_.devices, "a placed tensor has a shard on each device");
+}
+
+int64_t ShardedTensor::shard_bytes() const {
+  return element_count(layout_.shard_shape(shape_)) * byte_width(dtype_);
+}
+
+Tensor ShardedTensor::gather() const {
+  const std::shared_lock lock(mutex_);
+  require_elements();
+  Tensor global(dtype_, shape_);
+  const Extents shard_shape = layout_.shard_shape(shape_);
+  for (int64_t rank = 0; rank < layout_.devices; ++rank) {
+    if (layout_.first_replica(rank) != rank) continue;
+    download_shard({dtype_, shard_shape, shards_[rank]}, layout_, rank, *platform_, global);
+  }
+  return global;
+}
+
+Memory ShardedTensor::shard(int64_t rank) const {
+  const std::shared_lock lock(mutex_);
+  require_elements();
+  return shards_.at(rank);
+}
+
+bool ShardedTensor::consumed() const {
+  const std::shared_lock lock(mutex_);
+  return shards_.empty();
+}
+
+void ShardedTensor::consume() {
+  const std::unique_lock lock(mutex_);
+  require_elements();
+  shards_.clear();
+  packed_copies_ = {};
+}
+
+std::shared_ptr<PackedCopy> ShardedTensor::packed_copy(const std::string& key,
+                                                       const std::vector<int64_t>& variant,
+                                                       uint64_t call) {
+  const std::unique_lock lock(mutex_);
+  return packed_copies_.request(key, variant, call);
+}
+
+void ShardedTensor::require_elements() const {
+  if (!shards_.empty()) return;
+  fail("this {}[{}] was donated to an earlier call; use that call's result in its place",
+       name_of(dtype_), join(shape_));
+}
+
+ShardedTensorPtr shard_on_host(const Tensor& global, const Layout& layout) {
+  const std::shared_ptr<Platform> host = cpu_platform();
+  const auto allocate = [&](int64_t rank, int64_t bytes) { return host->allocate(rank, bytes); };
+  return std::make_shared<ShardedTensor>(
+      host, global.dtype(), global.shape(), layout,
+      make_shards(global, layout, *host, Sharing::Replicas, allocate));
+}
+
+std::vector<Memory> make_shards(const Tensor& global, const Layout& layout, Platform& platform,
+                                Sharing sharing, const Allocator& allocate) {
+  if (!platform.is_host()) sharing = Sharing::Nothing;
+  const bool may_view = sharing == Sharing::Source && has_aligned_elements(global);
+  const Extents shard_shape = layout.shard_shape(global.shape());
+  const int64_t bytes = element_count(shard_shape) * byte_width(global.dtype());
+
+  std::vector<Memory> shards(layout.devices);
+  for (int64_t rank = 0; rank < layout.devices; ++rank) {
+    const int64_t first = layout.first_replica(rank);
+    if (sharing != Sharing::Nothing && first != rank) {
+      shards[rank] = shards[first];
+    } else if (auto view = may_view ? view_of_shard(global, layout, rank) : std::nullopt) {
+      shards[rank] = std::move(*view);
+    } else {
+      shards[rank] = allocate(rank, bytes);
+      upload_shard(global, layout, rank, platform, {global.dtype(), shard_shape, shards[rank]});
+    }
+  }
+  return shards;
+}
+
+}  // namespace meshloom::runtime
