@@ -51,6 +51,7 @@ struct CudaDriver {
 
   // Not CUDA's, and null in the real driver. Gives the sizes of the pointer arguments of this
   // thread's next launch, so that an overrun is seen even where buffers share an allocation.
+  // The array must last until that launch.
   void (*declare_buffer_bytes)(const int64_t* bytes, size_t count);
 };
 
