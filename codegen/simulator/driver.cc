@@ -1,0 +1,237 @@
+// The driver's table over simulated GPUs. Unlike a real context, a simulated one reports a fault at
+// the launch that caused it, and stays usable.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+#include <utility>
+
+#include "codegen/cuda_simulator.h"
+#include "codegen/simulator/gpu.h"
+
+namespace meshloom::simulator {
+namespace {
+
+using Driver = runtime::CudaDriver;
+
+// Two, so that memory or a kernel used on the wrong GPU is noticed.
+constexpr int kGpus = 2;
+
+struct Context {
+  std::mutex mutex;
+  Gpu gpu;
+};
+
+// Tensors may be freed while the process exits, so neither this nor a Context is ever destroyed.
+struct ThreadState {
+  std::array<Context*, 16> contexts;  // a stack
+  size_t depth;
+  std::optional<std::span<const int64_t>> buffer_bytes;
+  std::array<char, 1024> last_error;
+};
+
+constinit thread_local ThreadState this_thread{};
+constinit std::atomic<bool> initialized = false;
+
+std::array<Context, kGpus>& contexts() {
+  static auto& all = *new std::array<Context, kGpus>;
+  return all;
+}
+
+template <typename Action>
+Driver::Status guarded(const Action& action) {
+  try {
+    if (!initialized) reject(Status::NotInitialized, "cuInit has not been called");
+    action();
+    return Driver::kSuccess;
+  } catch (const std::exception& error) {
+    std::snprintf(this_thread.last_error.data(), this_thread.last_error.size(), "%s", error.what());
+    const auto* known = dynamic_cast<const DriverError*>(&error);
+    return static_cast<Driver::Status>(known != nullptr ? known->status() : Status::InvalidValue);
+  }
+}
+
+Context& current_context() {
+  if (this_thread.depth == 0) {
+    reject(Status::InvalidContext, "this thread has no current context");
+  }
+  return *this_thread.contexts[this_thread.depth - 1];
+}
+
+template <typename Action>
+Driver::Status on_current_gpu(const Action& action) {
+  return guarded([&] {
+    Context& context = current_context();
+    const std::lock_guard lock(context.mutex);
+    action(context.gpu);
+  });
+}
+
+int valid_device(int device) {
+  if (device < 0 || device >= kGpus) reject(Status::InvalidDevice, "there is no GPU {}", device);
+  return device;
+}
+
+void require_host_memory(const void* pointer) {
+  if (pointer == nullptr || Gpu::is_device_address(pointer)) {
+    reject(Status::InvalidValue, "{} is not in the host's memory", pointer);
+  }
+}
+
+const char* name_of(Status status) {
+  switch (status) {
+    case Status::InvalidValue: return "CUDA_ERROR_INVALID_VALUE";
+    case Status::OutOfMemory: return "CUDA_ERROR_OUT_OF_MEMORY";
+    case Status::NotInitialized: return "CUDA_ERROR_NOT_INITIALIZED";
+    case Status::InvalidDevice: return "CUDA_ERROR_INVALID_DEVICE";
+    case Status::InvalidImage: return "CUDA_ERROR_INVALID_IMAGE";
+    case Status::InvalidContext: return "CUDA_ERROR_INVALID_CONTEXT";
+    case Status::InvalidHandle: return "CUDA_ERROR_INVALID_HANDLE";
+    case Status::NotFound: return "CUDA_ERROR_NOT_FOUND";
+    case Status::IllegalAddress: return "CUDA_ERROR_ILLEGAL_ADDRESS";
+  }
+  return "CUDA_ERROR_UNKNOWN";
+}
+
+// A small sm_90, so that modest launches already stride through their tasks.
+int value_of_attribute(int attribute) {
+  switch (attribute) {
+    case Driver::kMultiprocessors: return 4;
+    case Driver::kCapabilityMajor: return 9;
+    case Driver::kCapabilityMinor: return 0;
+    default: reject(Status::InvalidValue, "the device attribute {} is not simulated", attribute);
+  }
+}
+
+void add_device_functions(Driver& driver) {
+  driver.init = [](unsigned flags) {
+    initialized = true;
+    return guarded([&] {
+      if (flags != 0) reject(Status::InvalidValue, "cuInit takes no flags");
+    });
+  };
+  driver.error_name = [](Driver::Status status, const char** name) {
+    *name = name_of(static_cast<Status>(status));
+    return Driver::kSuccess;
+  };
+  driver.error_string = [](Driver::Status /*status*/, const char** text) {
+    *text = this_thread.last_error.data();
+    return Driver::kSuccess;
+  };
+  driver.device_count = [](int* count) { return guarded([&] { *count = kGpus; }); };
+  driver.get_device = [](Driver::Device* device, int ordinal) {
+    return guarded([&] { *device = valid_device(ordinal); });
+  };
+  driver.device_attribute = [](int* value, int attribute, Driver::Device device) {
+    return guarded([&] {
+      valid_device(device);
+      *value = value_of_attribute(attribute);
+    });
+  };
+}
+
+void add_context_functions(Driver& driver) {
+  driver.retain_primary_context = [](Driver::Context* context, Driver::Device device) {
+    return guarded([&] { *context = &contexts()[valid_device(device)]; });
+  };
+  driver.push_context = [](Driver::Context handle) {
+    return guarded([&] {
+      if (std::ranges::none_of(contexts(), [&](Context& context) { return &context == handle; })) {
+        reject(Status::InvalidContext, "{} is not a context", handle);
+      }
+      this_thread.contexts.at(this_thread.depth) = static_cast<Context*>(handle);
+      ++this_thread.depth;
+    });
+  };
+  driver.pop_context = [](Driver::Context* context) {
+    return guarded([&] {
+      *context = &current_context();
+      --this_thread.depth;
+    });
+  };
+  driver.synchronize = [] { return on_current_gpu([](Gpu& /*already_idle*/) {}); };
+}
+
+void add_memory_functions(Driver& driver) {
+  driver.allocate = [](Driver::Address* address, size_t bytes) {
+    return on_current_gpu([&](Gpu& gpu) { *address = gpu.allocate(bytes); });
+  };
+  driver.free = [](Driver::Address address) {
+    return on_current_gpu([&](Gpu& gpu) { gpu.free(address); });
+  };
+  driver.upload = [](Driver::Address to, const void* from, size_t bytes) {
+    return on_current_gpu([&](const Gpu& gpu) {
+      require_host_memory(from);
+      std::memcpy(gpu.locate(to, bytes), from, bytes);
+    });
+  };
+  driver.download = [](void* to, Driver::Address from, size_t bytes) {
+    return on_current_gpu([&](const Gpu& gpu) {
+      require_host_memory(to);
+      std::memcpy(to, gpu.locate(from, bytes), bytes);
+    });
+  };
+  driver.copy = [](Driver::Address to, Driver::Address from, size_t bytes) {
+    return on_current_gpu([&](const Gpu& gpu) {
+      if (to < from + bytes && from < to + bytes) {
+        reject(Status::InvalidValue, "the two sides of a copy overlap");
+      }
+      std::memcpy(gpu.locate(to, bytes), gpu.locate(from, bytes), bytes);
+    });
+  };
+}
+
+Driver::Status launch(Driver::Function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                      Driver::Stream stream, void** params, void** extra) {
+  const auto buffer_bytes = std::exchange(this_thread.buffer_bytes, std::nullopt);
+  return on_current_gpu([&](const Gpu& gpu) {
+    if (grid_x == 0 || grid_x > INT_MAX || block_x == 0) {
+      reject(Status::InvalidValue, "a launch of {} blocks of {} threads", grid_x, block_x);
+    }
+    if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || shared_bytes != 0 ||
+        stream != nullptr || extra != nullptr) {
+      reject(Status::InvalidValue,
+             "only one-dimensional launches on the default stream, with no shared memory, are "
+             "simulated");
+    }
+    gpu.launch(static_cast<const Kernel*>(function), grid_x, block_x, params, buffer_bytes);
+  });
+}
+
+void add_kernel_functions(Driver& driver) {
+  driver.load_module = [](Driver::Module* module, const void* image) {
+    return on_current_gpu([&](Gpu& gpu) { *module = gpu.load_module(image); });
+  };
+  driver.unload_module = [](Driver::Module module) {
+    return on_current_gpu([&](Gpu& gpu) { gpu.unload_module(module); });
+  };
+  driver.get_function = [](Driver::Function* function, Driver::Module module, const char* name) {
+    return on_current_gpu(
+        [&](const Gpu& gpu) { *function = const_cast<Kernel*>(gpu.find_kernel(module, name)); });
+  };
+  driver.declare_buffer_bytes = [](const int64_t* bytes, size_t count) {
+    this_thread.buffer_bytes.emplace(bytes, count);
+  };
+  driver.launch = launch;
+}
+
+Driver make_driver() {
+  Driver driver{};
+  add_device_functions(driver);
+  add_context_functions(driver);
+  add_memory_functions(driver);
+  add_kernel_functions(driver);
+  return driver;
+}
+
+}  // namespace
+}  // namespace meshloom::simulator
+
+const meshloom::runtime::CudaDriver& meshloom::simulated_driver() {
+  static const runtime::CudaDriver kDriver = simulator::make_driver();
+  return kDriver;
+}
