@@ -140,4 +140,13 @@ struct Kernel {
 
 using KernelPtr = std::shared_ptr<const Kernel>;
 
+// One iterator for each dimension, named `prefix`0, `prefix`1, ...
+std::vector<Iter> iters_over(const Shape& shape, const std::string& prefix = "%i");
+std::vector<SymInt> indices_of(const std::vector<Iter>& iters);
+Shape extents_of(const std::vector<Iter>& iters);
+
+// The kernel of one block, `out[at] = element(at)`.
+Kernel block_kernel(std::string name, std::vector<Buffer> inputs, const Shape& shape,
+                    const std::function<Expr(const std::vector<SymInt>& at)>& element);
+
 }  // namespace meshloom::tir

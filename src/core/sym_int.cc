@@ -101,14 +101,7 @@ int64_t evaluate_atom(const Atom& atom, const Bindings& bindings) {
     if (found == bindings.end()) fail("the symbol {} has no value", atom.name);
     return found->second;
   }
-  const int64_t a = atom.args[0].evaluate(bindings);
-  if (atom.kind == Kind::Pick) {
-    return atom.args[1 + std::clamp<int64_t>(a, 0, std::ssize(atom.args) - 2)].constant();
-  }
-  const int64_t b = atom.args[1].evaluate(bindings);
-  if (atom.kind == Kind::Min) return std::min(a, b);
-  if (atom.kind == Kind::Max) return std::max(a, b);
-  return atom.kind == Kind::FloorDiv ? floor_quotient(a, b) : a - floor_quotient(a, b) * b;
+  return atom.apply(atom.args[0].evaluate(bindings), atom.args[1].evaluate(bindings));
 }
 
 }  // namespace
@@ -267,6 +260,14 @@ SymInt Atom::with_args(const std::vector<SymInt>& new_args) const {
     case Kind::Pick: break;
   }
   return pick(new_args[0], evaluate(Shape(new_args.begin() + 1, new_args.end()), {}));
+}
+
+int64_t Atom::apply(int64_t a, int64_t b) const {
+  if (kind == Kind::Pick)
+    return args[1 + std::clamp<int64_t>(a, 0, std::ssize(args) - 2)].constant();
+  if (kind == Kind::Min) return std::min(a, b);
+  if (kind == Kind::Max) return std::max(a, b);
+  return kind == Kind::FloorDiv ? floor_quotient(a, b) : a - floor_quotient(a, b) * b;
 }
 
 SymInt operator+(const SymInt& a, const SymInt& b) {

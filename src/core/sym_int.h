@@ -74,6 +74,7 @@ struct Atom {
   std::vector<SymInt> args;  // two; for Pick, the position and then the constant entries
 
   SymInt with_args(const std::vector<SymInt>& new_args) const;
+  int64_t apply(int64_t a, int64_t b) const;  // given the values of the first two arguments
 
   bool operator==(const Atom&) const = default;
   std::strong_ordering operator<=>(const Atom&) const = default;

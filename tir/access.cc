@@ -1,0 +1,265 @@
+#include "tir/access.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "tir/traverse.h"
+
+namespace meshloom::tir {
+namespace {
+
+const Expr& strip_cast(const Expr& expr) {
+  const auto* apply = expr.as<Apply>();
+  return apply != nullptr && apply->prim == Prim::Cast ? apply->args[0] : expr;
+}
+
+// The reduction that is the whole of `value`. A narrow float may be accumulated in f32.
+const Reduce* as_reduction(const Expr& value) {
+  const Expr& inner = strip_cast(value);
+  return (inner.dtype() == accumulator_of(value.dtype()) ? inner : value).as<Reduce>();
+}
+
+std::vector<Load> loads_of(const Expr& value, const std::string& buffer) {
+  std::vector<Load> loads;
+  walk(value, [&](const Expr& expr) {
+    const auto* read = expr.as<Load>();
+    if (read != nullptr && read->buffer == buffer) loads.push_back(*read);
+  });
+  return loads;
+}
+
+const Buffer& input_named(const Kernel& kernel, const std::string& name) {
+  return *std::ranges::find(kernel.inputs, name, &Buffer::name);
+}
+
+// Whether an index of `value`, outside its loads of `buffer`, uses `name`.
+bool used_outside(const Expr& value, const std::string& buffer, const std::string& name) {
+  bool used = false;
+  walk(value, [&](const Expr& expr) {
+    const auto* read = expr.as<Load>();
+    if (read != nullptr && read->buffer == buffer) return;
+    map_children(
+        expr, [](const Expr& child) { return child; },
+        [&](const SymInt& index) { return used = used || index.uses(name), index; });
+  });
+  return used;
+}
+
+class FactorFinder {
+ public:
+  FactorFinder(const Kernel& kernel, const Block& block) : kernel_(kernel), block_(block) {}
+
+  FactorRule run() {
+    rule_.results.emplace_back();
+    for (const Iter& iter : block_.iters) {
+      rule_.results[0].push_back(add({.iter = iter.name, .extent = iter.extent}));
+    }
+    if (const Reduce* reduction = as_reduction(block_.value)) {
+      for (const Iter& iter : reduction->iters) {
+        add({Factor::Kind::Reduction, reduction->reducer, iter.name, iter.extent});
+      }
+    }
+    for (const Buffer& input : kernel_.inputs) rule_.operands.push_back(factors_of(input));
+    return rule_;
+  }
+
+ private:
+  int add(Factor factor) {
+    rule_.factors.push_back(std::move(factor));
+    return static_cast<int>(rule_.factors.size()) - 1;
+  }
+
+  int factor_at(const SymInt& index) const {
+    const std::string* name = index.as_symbol();
+    if (name == nullptr) return kNoFactor;
+    const auto found = std::ranges::find(rule_.factors, *name, &Factor::iter);
+    return found == rule_.factors.end() ? kNoFactor
+                                        : static_cast<int>(found - rule_.factors.begin());
+  }
+
+  std::vector<int> factors_of(const Buffer& input) {
+    std::vector<int> factors(input.shape.size(), kNoFactor);
+    const std::vector<Load> loads = loads_of(block_.value, input.name);
+    if (loads.empty()) return factors;
+    const Load* move = as_move(block_.value);
+    const bool is_moved = move != nullptr && move->buffer == input.name && loads.size() == 1;
+    for (size_t d = 0; d < factors.size(); ++d) {
+      const SymInt& index = loads[0].indices[d];
+      const int factor = factor_at(index);
+      // A diagonal, x[i, i], can be split on one of its dimensions only.
+      if (factor != kNoFactor && rule_.factors[factor].extent == input.shape[d] &&
+          std::ranges::count(factors, factor) == 0 &&
+          std::ranges::all_of(loads, [&](const Load& load) { return load.indices[d] == index; })) {
+        factors[d] = factor;
+      } else if (is_moved && input.shape[d] != 1) {
+        factors[d] = moved_factor(input, *move, d);
+      }
+    }
+    return factors;
+  }
+
+  // The factor of a dimension from which elements are only moved, but not in place.
+  int moved_factor(const Buffer& input, const Load& load, size_t d) {
+    const SymInt& index = load.indices[d];
+    const int factor = factor_at(index - index.constant());
+    if (factor == kNoFactor) {
+      return add({.kind = Factor::Kind::Lookup, .extent = input.shape[d]});
+    }
+    Factor& shifted = rule_.factors[factor];
+    const auto uses_iter = [&](const SymInt& other) { return other.uses(shifted.iter); };
+    if (!input.shape[d].is_constant() || !shifted.extent.is_constant() ||
+        kernel_.inputs.size() != 1 || std::ranges::count_if(load.indices, uses_iter) != 1 ||
+        used_outside(block_.value, input.name, shifted.iter)) {
+      return kNoFactor;
+    }
+    shifted.kind = Factor::Kind::Shifted;
+    shifted.shift = index.constant();
+    return factor;
+  }
+
+  const Kernel& kernel_;
+  const Block& block_;
+  FactorRule rule_;
+};
+
+// The iterators that index `load`, if each dimension is read at a different one over all of it.
+std::optional<std::set<std::string>> plain_iters(const Load& load, const Buffer& buffer,
+                                                 const std::map<std::string, SymInt>& extents) {
+  std::set<std::string> names;
+  for (size_t d = 0; d < load.indices.size(); ++d) {
+    if (buffer.shape[d] == 1) continue;
+    const std::string* name = load.indices[d].as_symbol();
+    if (name == nullptr || !extents.contains(*name) || extents.at(*name) != buffer.shape[d] ||
+        !names.insert(*name).second) {
+      return std::nullopt;
+    }
+  }
+  return names;
+}
+
+void split_conjunction(const Expr& condition, std::vector<Expr>& parts) {
+  const auto* apply = condition.as<Apply>();
+  if (apply == nullptr || apply->prim != Prim::And) return parts.push_back(condition);
+  for (const Expr& arg : apply->args) split_conjunction(arg, parts);
+}
+
+// Narrows [start, end) by `test`, which must bound exactly one iterator from one side.
+bool narrow_box(const Less& test, const std::vector<Iter>& iters,
+                std::vector<std::optional<SymInt>>& start,
+                std::vector<std::optional<SymInt>>& end) {
+  const SymInt margin = test.b - test.a - 1;  // the test is margin >= 0
+  const auto is_used = [&](const Iter& iter) { return margin.uses(iter.name); };
+  if (std::ranges::count_if(iters, is_used) != 1) return false;
+  const auto d = std::ranges::find_if(iters, is_used) - iters.begin();
+  const std::optional<SymInt> stride = margin.stride_of(iters[d].name);
+  if (stride == SymInt(1) && !start[d]) {
+    start[d] = iters[d].index() - margin;
+  } else if (stride == SymInt(-1) && !end[d]) {
+    end[d] = margin + iters[d].index() + 1;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+FactorRule factors_of(const Kernel& kernel) {
+  if (const Block* block = kernel.only_block()) return FactorFinder(kernel, *block).run();
+  FactorRule rule;
+  for (const Buffer& input : kernel.inputs)
+    rule.operands.emplace_back(input.shape.size(), kNoFactor);
+  for (const Buffer& output : kernel.outputs) {
+    rule.results.emplace_back(output.shape.size(), kNoFactor);
+  }
+  return rule;
+}
+
+const Load* as_move(const Expr& value) {
+  const auto* scope = value.as<Let>();
+  return (scope != nullptr ? scope->body : value).as<Load>();
+}
+
+SymInt Contraction::flops() const {
+  SymInt count = 2;
+  for (const auto* iters : {&batch, &lhs_free, &rhs_free, &summed}) {
+    count = count * product(extents_of(*iters));
+  }
+  return count;
+}
+
+std::optional<Contraction> as_contraction(const Kernel& kernel) {
+  const Block* block = kernel.only_block();
+  const Reduce* sum = block != nullptr ? strip_cast(block->value).as<Reduce>() : nullptr;
+  const Apply* term = sum != nullptr ? sum->body.as<Apply>() : nullptr;
+  if (term == nullptr || sum->reducer != Reducer::Sum || term->prim != Prim::Mul) return {};
+  const auto* lhs = strip_cast(term->args[0]).as<Load>();
+  const auto* rhs = strip_cast(term->args[1]).as<Load>();
+  if (lhs == nullptr || rhs == nullptr) return {};
+
+  std::map<std::string, SymInt> extents;
+  for (const Iter& iter : block->iters) extents[iter.name] = iter.extent;
+  for (const Iter& iter : sum->iters) extents[iter.name] = iter.extent;
+  const auto left = plain_iters(*lhs, input_named(kernel, lhs->buffer), extents);
+  const auto right = plain_iters(*rhs, input_named(kernel, rhs->buffer), extents);
+  if (!left || !right) return {};
+
+  Contraction found{*lhs, *rhs, sum->body.dtype()};
+  for (const Iter& iter : block->iters) {
+    if (iter.extent == 1) continue;
+    const bool in_left = left->contains(iter.name);
+    const bool in_right = right->contains(iter.name);
+    if (!in_left && !in_right) return {};
+    (in_left && in_right ? found.batch : in_left ? found.lhs_free : found.rhs_free).push_back(iter);
+  }
+  for (const Iter& iter : sum->iters) {
+    if (iter.extent == 1) continue;
+    if (!left->contains(iter.name) || !right->contains(iter.name)) return {};
+    found.summed.push_back(iter);
+  }
+  return found;
+}
+
+std::optional<WindowUpdate> as_window_update(const Kernel& kernel) {
+  const Block* block = kernel.only_block();
+  if (block == nullptr) return {};
+  const auto* scope = block->value.as<Let>();
+  const auto* choice = (scope != nullptr ? scope->body : block->value).as<Choose>();
+  const Load* base = choice != nullptr ? choice->otherwise.as<Load>() : nullptr;
+  if (base == nullptr || base->indices != indices_of(block->iters) ||
+      input_named(kernel, base->buffer).shape != kernel.outputs[0].shape ||
+      loads_of(block->value, base->buffer).size() != 1) {
+    return {};
+  }
+
+  WindowUpdate update{
+      .base = static_cast<int>(&input_named(kernel, base->buffer) - kernel.inputs.data()),
+      .value = choice->then};
+  if (scope != nullptr) update.bindings = scope->bindings;
+  std::set<std::string> used;
+  for (const Binding& binding : update.bindings) collect_names(binding.value, used);
+  if (std::ranges::any_of(block->iters, [&](const Iter& i) { return used.contains(i.name); })) {
+    return {};
+  }
+
+  std::vector<Expr> tests;
+  split_conjunction(choice->condition, tests);
+  std::vector<std::optional<SymInt>> start(block->iters.size());
+  std::vector<std::optional<SymInt>> end(block->iters.size());
+  for (const Expr& test : tests) {
+    const auto* bound = test.as<Less>();
+    if (bound == nullptr || !narrow_box(*bound, block->iters, start, end)) return {};
+  }
+  for (size_t d = 0; d < start.size(); ++d) {
+    if (start[d].has_value() != end[d].has_value()) return {};
+    update.start.push_back(start[d].value_or(0));
+    update.size.push_back(end[d].value_or(block->iters[d].extent) - update.start[d]);
+    for (const Binding& binding : update.bindings) {
+      if (update.size[d].uses(binding.name)) return {};
+    }
+  }
+  return update;
+}
+
+}  // namespace meshloom::tir
