@@ -8,6 +8,6 @@
 namespace meshloom::tir {
 
 std::string print(const Kernel& kernel);  // ends with a newline
-std::string print(const Expr& expr);      // on one line
+std::string print(const Expr& expr);
 
 }  // namespace meshloom::tir
