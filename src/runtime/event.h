@@ -11,6 +11,7 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <utility>
 
 namespace meshloom::runtime {
 
@@ -36,7 +37,9 @@ class Event {
   // Returns false if the time ran out.
   template <typename Condition>
   bool wait(Occupancy occupancy, const Condition& holds, std::optional<Seconds> timeout = {}) {
-    return holds() || poll(occupancy, holds) || sleep(holds, timeout);
+    if (holds()) return true;
+    const bool held = occupancy == Occupancy::CoreEach ? poll(holds) : poll_oversubscribed(holds);
+    return held || sleep(holds, timeout);
   }
 
  private:
@@ -45,6 +48,9 @@ class Event {
   static constexpr int kSpins = 64;
   static constexpr int kOversubscribedYields = 32;
   static constexpr std::chrono::milliseconds kYieldTime{1};
+  static constexpr std::chrono::microseconds kSlowYield{5};
+
+  static inline thread_local bool shares_core = false;
 
   static void pause() {
 #if defined(__x86_64__)
@@ -55,15 +61,29 @@ class Event {
   }
 
   template <typename Condition>
-  static bool poll(Occupancy occupancy, const Condition& holds) {
-    const bool crowded = occupancy == Occupancy::Oversubscribed;
-    for (int i = 0; !crowded && i < kSpins; ++i) {
+  static bool poll_oversubscribed(const Condition& holds) {
+    for (int i = 0; i < kOversubscribedYields; ++i) {
+      std::this_thread::yield();
+      if (holds()) return true;
+    }
+    return false;
+  }
+
+  // A slow yield shows that this thread shares its core after all. Two threads that yield to each
+  // other stay together while another core idles, so the next wait sleeps: waking picks a core
+  // anew.
+  template <typename Condition>
+  static bool poll(const Condition& holds) {
+    for (int i = 0; i < kSpins; ++i) {
       pause();
       if (holds()) return true;
     }
-    const Clock::time_point until = Clock::now() + kYieldTime;
-    for (int i = 0; (!crowded || i < kOversubscribedYields) && Clock::now() < until; ++i) {
+    Clock::time_point now = Clock::now();
+    for (const Clock::time_point until = now + kYieldTime; now < until;) {
+      if (std::exchange(shares_core, false)) break;
       std::this_thread::yield();
+      const Clock::time_point before = std::exchange(now, Clock::now());
+      shares_core = now - before > kSlowYield;
       if (holds()) return true;
     }
     return false;
