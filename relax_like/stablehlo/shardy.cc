@@ -1,0 +1,116 @@
+#include "relax_like/stablehlo/shardy.h"
+
+#include "relax_like/text/type_parser.h"
+
+namespace meshloom::stablehlo {
+namespace {
+
+using Kind = Token::Kind;
+
+// Moves past `#sdy.name<`, or a bare `<`.
+void open_attribute(Lexer& lexer, std::string_view name) {
+  if (lexer.accept("#")) lexer.expect(name);
+  lexer.expect("<");
+}
+
+}  // namespace
+
+Shardy::Shardy(Lexer& lexer, const std::vector<NamedMesh>& meshes) : lexer_(lexer) {
+  for (const NamedMesh& mesh : meshes) {
+    const std::string name = mesh.name.value();
+    if (by_name_.contains(name)) {
+      fail_at(mesh.name.location, "expected a new name, found a second mesh {}", mesh.name);
+    }
+    add(std::make_shared<const Mesh>(
+        lexer_.read_at(mesh.value, [&] { return parse_mesh_attribute(name); })));
+  }
+}
+
+std::optional<Sharding> Shardy::sharding(const Token& start) {
+  return lexer_.read_at(start, [&] { return parse_sharding(); });
+}
+
+std::vector<std::optional<Sharding>> Shardy::shardings(const Token& start) {
+  return lexer_.read_at(start, [&] {
+    std::vector<std::optional<Sharding>> list;
+    open_attribute(lexer_, "sdy.sharding_per_value");
+    lexer_.list("[", "]", [&] { list.push_back(parse_sharding()); });
+    return list;
+  });
+}
+
+Mesh Shardy::parse_mesh_attribute(std::string name) {
+  open_attribute(lexer_, "sdy.mesh");
+  Mesh mesh = parse_mesh(lexer_, std::move(name));
+  lexer_.expect(">");
+  return mesh;
+}
+
+void Shardy::add(const MeshPtr& mesh) {
+  by_name_[mesh->name] = mesh;
+  if (!mesh->dims.empty()) meshes_.push_back(mesh);
+}
+
+MeshPtr Shardy::parse_mesh_reference() {
+  if (!lexer_.accept("mesh")) {
+    const auto found = by_name_.find(lexer_.peek().value());
+    if (!lexer_.at(Kind::Global) || found == by_name_.end()) lexer_.expected("a declared mesh");
+    lexer_.next();
+    return found->second;
+  }
+  Mesh mesh = parse_mesh_attribute("mesh");
+  for (const auto& [name, known] : by_name_) {
+    if (known->dims == mesh.dims && known->device_ids == mesh.device_ids) return known;
+  }
+  for (int i = 1; by_name_.contains(mesh.name); ++i) mesh.name = fmt::format("mesh_{}", i);
+  auto added = std::make_shared<const Mesh>(std::move(mesh));
+  add(added);
+  return added;
+}
+
+std::optional<Sharding> Shardy::parse_sharding() {
+  const Location where = lexer_.peek().location;
+  open_attribute(lexer_, "sdy.sharding");
+  Sharding sharding{.mesh = parse_mesh_reference()};
+  const Mesh& mesh = *sharding.mesh;
+  if (mesh.dims.empty() && !mesh.device_ids.empty()) {
+    fail_at(where, "placing a value on the one device of @{} is not supported", spell(mesh.name));
+  }
+  lexer_.expect(",");
+  lexer_.list("[", "]", [&] { sharding.dims.push_back(parse_dim(mesh)); });
+  parse_axis_sets(sharding);
+  lexer_.expect(">");
+  located_at(where, [&] { sharding.check(sharding.dims.size()); });
+  return mesh.dims.empty() ? std::nullopt : std::optional(sharding);
+}
+
+Sharding::Dim Shardy::parse_dim(const Mesh& mesh) {
+  Sharding::Dim dim;
+  lexer_.list("{", "}", [&] {
+    if (dim.open) lexer_.expected("'}' after '?'");
+    dim.open = lexer_.accept("?");
+    if (!dim.open) dim.axes.push_back(parse_axis(lexer_, mesh));
+  });
+  // A priority, `p1`, only settles conflicts, and here cost does that.
+  if (lexer_.at(Kind::Word) && lexer_.peek().text.starts_with('p')) lexer_.next();
+  return dim;
+}
+
+// `, replicated={"x"}, unreduced=max{"y"}`. The first is a hint, and is only checked.
+void Shardy::parse_axis_sets(Sharding& sharding) {
+  while (lexer_.accept(",")) {
+    const bool unreduced = lexer_.accept("unreduced");
+    if (!unreduced && !lexer_.accept("replicated")) lexer_.expected("'replicated' or 'unreduced'");
+    lexer_.expect("=");
+    const std::optional<Reducer> reducer = parse_reducer(lexer_.peek().text);
+    if (unreduced && reducer) lexer_.next();
+    Axes axes;
+    lexer_.list("{", "}", [&] { axes.push_back(parse_axis(lexer_, *sharding.mesh)); });
+    if (unreduced && !axes.empty()) {
+      sharding.partial = std::move(axes);
+      sharding.reducer = reducer.value_or(Reducer::Sum);
+    }
+  }
+}
+
+}  // namespace meshloom::stablehlo

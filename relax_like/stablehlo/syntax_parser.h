@@ -1,0 +1,55 @@
+// The parser behind syntax.h. MLIR's own grammar is in syntax.cc, and the forms that the dialects
+// add are in pretty_forms.cc.
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "relax_like/stablehlo/syntax.h"
+
+namespace meshloom::stablehlo {
+
+class SyntaxParser {
+ public:
+  SyntaxParser(Lexer& lexer, bool (*is_supported)(std::string_view))
+      : lexer_(lexer), is_supported_(is_supported) {}
+
+  Program program();
+
+ private:
+  void alias();
+  void declare(Program& program);
+  void pretty_module(Program& program);
+  Func pretty_func();
+  void declare_generic(Operation op, Program& program);
+  Func generic_func(Operation op);
+
+  Operation operation();
+  void generic_form(Operation& op);
+  Region region();
+  Argument argument();
+  ValueName operand();
+  void operand_list(Operation& op);
+  std::vector<Token> function_type();  // the result types
+
+  void dictionary(Attributes& attributes);  // if there is one
+  void entry(Attributes& attributes);
+  void record(const Token& name, Attributes& attributes);
+  Token term();  // skips a type or an attribute's value, and returns where it began
+  void skip_location();
+
+  void pretty_form(Operation& op);
+  void pretty_types(Operation& op);
+  void pretty_items(Operation& op);
+  void pretty_keyword(Operation& op);
+  void pretty_constant(Operation& op);
+  void pretty_slice(Operation& op);
+  void pretty_reduce(Operation& op);
+
+  Lexer& lexer_;
+  bool (*is_supported_)(std::string_view);
+  std::map<std::string_view, Token> aliases_;
+};
+
+}  // namespace meshloom::stablehlo

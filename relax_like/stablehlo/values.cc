@@ -1,0 +1,153 @@
+#include "relax_like/stablehlo/values.h"
+
+#include <charconv>
+#include <cstring>
+
+#include "core/literal.h"
+
+namespace meshloom::stablehlo {
+namespace {
+
+using Kind = Token::Kind;
+
+std::optional<DType> element_type(std::string_view name) {
+  if (name == "i1") return DType::Bool;
+  if (name.starts_with("ui")) return parse_dtype("u" + std::string(name.substr(2)));
+  return parse_dtype(name.substr(name.starts_with("si") ? 1 : 0));
+}
+
+// Bools come a byte each, or from older printers a bit each.
+Tensor bools_from_bytes(const std::string& bytes, const Extents& shape) {
+  Tensor tensor(DType::Bool, shape);
+  const bool packed = std::ssize(bytes) != tensor.size();
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    tensor.set(i, Scalar::from_int(DType::Bool, packed ? (bytes[i / 8] >> (i % 8)) & 1 : bytes[i]));
+  }
+  return tensor;
+}
+
+Tensor from_bytes(const std::string& bytes, DType dtype, const Extents& shape) {
+  const int64_t size = std::ssize(bytes);
+  const int64_t count = element_count(shape);
+  if (dtype == DType::Bool && (size == count || size == (count + 7) / 8)) {
+    return bools_from_bytes(bytes, shape);
+  }
+  if (size == byte_width(dtype)) {
+    return dtype == DType::Bool ? bools_from_bytes(bytes, {})
+                                : Tensor::filled(Scalar::load(dtype, bytes.data()));
+  }
+  if (size != count * byte_width(dtype)) {
+    fail("expected {} bytes for {}[{}], found {}", count * byte_width(dtype), name_of(dtype),
+         join(shape), size);
+  }
+  Tensor tensor(dtype, shape);
+  std::memcpy(tensor.data(), bytes.data(), size);
+  return tensor;
+}
+
+void parse_rows(Lexer& lexer, const Type& type, size_t d, std::vector<Scalar>& elements) {
+  if (d == type.rank()) return elements.push_back(parse_literal(lexer).as(type.dtype));
+  const Lexer::Nesting nesting(lexer);
+  const Location where = lexer.peek().location;
+  int64_t count = 0;
+  lexer.list("[", "]", [&] {
+    parse_rows(lexer, type, d + 1, elements);
+    ++count;
+  });
+  if (type.shape[d] != count) {
+    fail_at(where, "expected {} entries in dimension {} of {}, found {}", type.shape[d], d, type,
+            count);
+  }
+}
+
+Tensor parse_elements(Lexer& lexer, const Type& type) {
+  const Extents shape = evaluate(type.shape, {});
+  if (lexer.at(Kind::String)) return from_bytes(parse_hex_bytes(lexer), type.dtype, shape);
+  if (lexer.at(">") && element_count(shape) == 0) return {type.dtype, shape};
+  if (!lexer.at("[")) return Tensor::filled(parse_literal(lexer).as(type.dtype));
+  std::vector<Scalar> elements;
+  parse_rows(lexer, type, 0, elements);
+  Tensor tensor(type.dtype, shape);
+  for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, elements[i]);
+  return tensor;
+}
+
+Extents parse_dense_integers(Lexer& lexer) {
+  constexpr int64_t kMaxEntries = 1 << 16;  // such lists are as long as a rank
+  const Token start = lexer.next();
+  lexer.skip_group();
+  lexer.expect(":");
+  const Type type = parse_tensor_type(lexer);
+  if (!is_integer(type.dtype) || type.rank() != 1 || type.shape[0].constant() > kMaxEntries) {
+    fail_at(start.location, "expected a short list of integers, found {}", type);
+  }
+  lexer.seek(start);
+  const Tensor tensor = parse_dense(lexer, type);
+  Extents integers(type.shape[0].constant());
+  for (int64_t i = 0; i < std::ssize(integers); ++i)
+    integers[i] = tensor.at(i % tensor.size()).to_int();
+  return integers;
+}
+
+}  // namespace
+
+Type parse_tensor_type(Lexer& lexer) {
+  const Location where = lexer.peek().location;
+  if (lexer.accept("!")) fail_at(where, "the type !{} is not supported", lexer.peek().text);
+  const Token kind = lexer.expect(Kind::Word, "a type");
+  if (kind.text != "tensor") fail_at(where, "the type {} is not supported", kind.text);
+  // `2x3xf32` comes as several tokens, cut in places that mean nothing.
+  lexer.expect("<");
+  std::string text;
+  while (lexer.at(Kind::Word) || lexer.at(Kind::Number) || lexer.at("?") || lexer.at("*") ||
+         lexer.at("!")) {
+    text += lexer.next().text;
+  }
+  if (text.find_first_of("?*") != std::string::npos) {
+    fail_at(where, "the dynamic shape of tensor<{}> is not supported", text);
+  }
+  Extents shape;
+  const char* rest = text.c_str();
+  while (*rest >= '0' && *rest <= '9') {
+    const auto [end, status] =
+        std::from_chars(rest, text.c_str() + text.size(), shape.emplace_back());
+    if (status != std::errc() || *end != 'x') {
+      fail_at(where, "expected a type such as tensor<2x3xf32>, found tensor<{}>", text);
+    }
+    rest = end + 1;
+  }
+  const std::optional<DType> dtype = element_type(rest);
+  if (!dtype) fail_at(where, "the element type '{}' is not supported", rest);
+  lexer.expect(">");
+  located_at(where, [&] { return element_count(shape); });
+  return {*dtype, to_shape(shape), std::nullopt};
+}
+
+Tensor parse_dense(Lexer& lexer, const Type& type) {
+  const Location where = lexer.expect("dense").location;
+  lexer.expect("<");
+  Tensor tensor = located_at(where, [&] { return parse_elements(lexer, type); });
+  lexer.expect(">");
+  return tensor;
+}
+
+Extents parse_integer_list(Lexer& lexer) {
+  if (lexer.at("dense")) return parse_dense_integers(lexer);
+  if (!lexer.accept("array")) return parse_integers(lexer);
+  lexer.expect("<");
+  lexer.expect(Kind::Word, "an integer type");
+  Extents integers;
+  if (!lexer.at(">")) lexer.list(":", ">", [&] { integers.push_back(parse_integer(lexer)); });
+  return integers;
+}
+
+Token parse_enumerator(Lexer& lexer) {
+  if (lexer.accept("#")) {
+    lexer.expect("stablehlo");
+    lexer.expect("<");
+    lexer.expect(Kind::Word, "the name of an enumeration");
+  }
+  return lexer.expect(Kind::Word, "an enumerator");
+}
+
+}  // namespace meshloom::stablehlo
