@@ -1,6 +1,7 @@
 // The pass manager. A pass is a function from module to module, registered by name.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <string>
@@ -10,6 +11,9 @@
 #include "tir/target.h"
 
 namespace meshloom {
+
+inline constexpr std::array kShardingStages = {"PropagateSharding", "LowerGlobalViewToLocalView",
+                                               "LegalizeRedistribute", "LowerDistIR"};
 
 struct PassContext {
   tir::Target target = tir::Target::host();

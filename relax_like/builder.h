@@ -50,6 +50,7 @@ class Builder {
 
  private:
   Value new_value(Type type, int producer);
+  void broadcast_together(std::vector<Value>& operands);
 
   Function function_;
   std::vector<int> producers_;
@@ -57,9 +58,10 @@ class Builder {
 };
 
 // Given a node and its operands in the new function: the values that replace its results, or
-// nothing to have it copied.
-using Rewriter = std::function<std::optional<std::vector<Value>>(
-    Builder& builder, const Node& node, const std::vector<Value>& operands)>;
+// nothing to have it copied. An empty list drops a node whose results are not used.
+using Replacement = std::optional<std::vector<Value>>;
+using Rewriter = std::function<Replacement(Builder& builder, const Node& node,
+                                           const std::vector<Value>& operands)>;
 
 // Rebuilds `function` with the same parameters. Regions are left as they are.
 FunctionPtr rewrite(const Function& function, const Rewriter& rewriter);

@@ -42,7 +42,17 @@ using FunctionPtr = std::shared_ptr<const Function>;
 // call them; only the text form lists them apart, by name.
 using Attr = std::variant<SymInt, Shape, double, std::string, DType, Tensor, Sharding,
                           tir::KernelPtr, FunctionPtr>;
-enum class AttrKind : uint8_t { Int, Ints, Float, String, DType, Tensor, Sharding, Kernel, Function };
+enum class AttrKind : uint8_t {
+  Int,
+  Ints,
+  Float,
+  String,
+  DType,
+  Tensor,
+  Sharding,
+  Kernel,
+  Function
+};
 using Attrs = std::map<std::string, Attr, std::less<>>;
 
 using Value = int;  // an index into Function::values
@@ -101,6 +111,8 @@ struct Function {
 struct Module {
   std::vector<MeshPtr> meshes;
   std::vector<Symbol> symbols;
+  // Kept here by the pass manager, since the ops that ask for them do not survive lowering.
+  std::vector<Requirement> requirements;
   std::vector<FunctionPtr> functions;  // those that no other calls
   // The lowering passes that have run, in order: `after PropagateSharding, ...` in the text.
   std::vector<std::string> stages;

@@ -61,6 +61,8 @@ struct OpDef {
   // The result types; throws an Error on bad operands or attributes. A result that comes back with
   // no sharding takes the declared one.
   std::function<std::vector<Type>(const OpCall&)> infer;
+  // What keeps the op inside its tensors: checked with the types if constant, else at each call.
+  std::function<std::vector<Requirement>(const OpCall&)> bounds;
 
   // An indexed op: the element of its one result at `at`. Sharding, fusion, tiling and the
   // interpreter all derive from this. Use kernel_of.
@@ -72,20 +74,39 @@ struct OpDef {
   std::function<Value(Builder&, const std::vector<Value>& operands, const OpCall&)> expand;
 };
 
-struct RegisterOp {
-  explicit RegisterOp(const OpDef& op);  // `op` must live for good
+// The ops must live for good.
+struct RegisterOps {
+  RegisterOps(std::initializer_list<const OpDef*> ops);
 };
+void register_op(const OpDef& op);
 
 const OpDef* find_op(std::string_view name);   // null if there is none
 const OpDef& op_named(std::string_view name);  // throws an Error that suggests a near name
 std::vector<const OpDef*> all_ops();           // by name
 
-// Checks the counts of operands and regions and the attributes, infers the result types and
-// reconciles them with the declared ones. Errors begin with the op's name.
+// Runs `action`, putting the op's name before the message of an Error that has no location yet.
+template <typename Action>
+decltype(auto) in_op(const OpDef& op, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    if (error.located()) throw;
+    fail("{}: {}", op.name, error.what());
+  }
+}
+
+// These throw an Error: on the wrong operand or region count or attributes, and on a bad type.
+void check_form(const OpCall& call);
+void check_type(const Type& type);
+
+// Checks the form, infers the result types and reconciles them with the declared ones.
 std::vector<Type> infer_types(const OpCall& call);
 
 // The kernel that computes `call` on plain tensors of its shapes: the one called by call_tir, or a
 // block made from the op's index expression. Null for other ops.
 tir::KernelPtr kernel_of(const OpCall& call);
+
+// How `call` may be split: by the op's own rule, else by its kernel, else not at all.
+tir::FactorRule factor_rule(const OpCall& call);
 
 }  // namespace meshloom

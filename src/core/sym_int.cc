@@ -379,6 +379,15 @@ std::vector<SymInt> delinearize(const SymInt& position, const Shape& shape) {
   return indices;
 }
 
+void Requirement::check(const Bindings& bindings) const {
+  if ((limit - value).evaluate(bindings) >= 0) return;
+  const auto show = [&](const SymInt& size) {
+    const bool is_known = size.is_constant() || bindings.empty();
+    return is_known ? size.str() : fmt::format("{} = {}", size, size.evaluate(bindings));
+  };
+  fail("{} is out of range: {} is more than {}", what, show(value), show(limit));
+}
+
 Bindings typical_bindings(const std::vector<Symbol>& symbols) {
   Bindings bindings{{kRank, 0}};
   for (const Symbol& symbol : symbols) {

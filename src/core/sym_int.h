@@ -115,6 +115,17 @@ struct Symbol {
   bool operator==(const Symbol&) const = default;
 };
 
+// A condition on the symbols, `value <= limit`, that a call must meet.
+struct Requirement {
+  SymInt value;
+  SymInt limit;
+  std::string what;  // names the value in a message
+
+  // Throws an Error if the condition fails with these values of the symbols.
+  void check(const Bindings& bindings) const;
+  bool operator==(const Requirement&) const = default;
+};
+
 // The symbol that holds a device's row-major position in the mesh, in per-device code.
 inline constexpr const char* kRank = "rank";
 

@@ -115,7 +115,9 @@ Bindings Signature::bind(const std::vector<ArgumentType>& arguments) const {
          arguments.size());
   }
   for (int index = 0; index < std::ssize(params); ++index) check(index, arguments[index]);
-  return Solver(*this, arguments).solve();
+  Bindings bindings = Solver(*this, arguments).solve();
+  for (const Requirement& requirement : requirements) requirement.check(bindings);
+  return bindings;
 }
 
 void Signature::check(int index, const ArgumentType& argument) const {

@@ -26,6 +26,7 @@ struct ArgumentType {
 struct Signature {
   int64_t devices = 1;
   std::vector<Symbol> symbols;
+  std::vector<Requirement> requirements;
   std::vector<TensorSpec> params;
   std::vector<TensorSpec> results;
 

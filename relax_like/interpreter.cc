@@ -1,0 +1,141 @@
+#include "relax_like/interpreter.h"
+
+#include <algorithm>
+
+#include "relax_like/op.h"
+#include "relax_like/ops/distributed.h"
+#include "relax_like/ops/structural.h"
+#include "relax_like/signature.h"
+#include "relax_like/spmd_reference.h"
+#include "tir/interpreter.h"
+
+namespace meshloom {
+namespace {
+
+// Runs the nodes of `function` with `step`, dropping each value after its last use.
+template <typename T, typename Step>
+std::vector<T> run_nodes(const Function& function, const std::vector<T>& arguments,
+                         const Step& step) {
+  std::vector<T> values(function.values.size());
+  std::vector<int> uses = function.use_counts();
+  const auto take = [&](const std::vector<Value>& list) {
+    std::vector<T> taken;
+    taken.reserve(list.size());
+    for (const Value v : list) taken.push_back(--uses[v] == 0 ? std::move(values[v]) : values[v]);
+    return taken;
+  };
+  for (size_t i = 0; i < arguments.size(); ++i) values[function.params[i].value] = arguments[i];
+  for (const Node& node : function.nodes) {
+    std::vector<T> results = located_at(node.location, [&] {
+      return in_op(*node.op, [&] { return step(OpCall::of(function, node), take(node.operands)); });
+    });
+    for (size_t i = 0; i < results.size(); ++i) values[node.results[i]] = std::move(results[i]);
+  }
+  return take(function.results);
+}
+
+const Function* body_of(const OpCall& call) {
+  if (&call.op == &kCall) return call.attr<FunctionPtr>("callee").get();
+  return call.regions.empty() ? nullptr : call.regions[0].get();
+}
+
+class Interpreter {
+ public:
+  Interpreter(Bindings symbols, int64_t devices)
+      : symbols_(std::move(symbols)), devices_(devices) {}
+
+  // Global ops see whole tensors, whatever their layout.
+  std::vector<Tensor> run_entry(const Function& function, const std::vector<Tensor>& arguments) {
+    if (!function.global) {
+      return join_all(run_global(function, split_all(arguments, function.param_types())),
+                      function.types_of(function.results));
+    }
+    return join_all(run_per_device(function, split_all(arguments, function.global->params)),
+                    function.global->results);
+  }
+
+ private:
+  std::vector<Shards> split_all(const std::vector<Tensor>& tensors,
+                                const std::vector<Type>& types) const {
+    std::vector<Shards> all;
+    all.reserve(tensors.size());
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      all.push_back(types[i].sharding ? split_into_shards(tensors[i], *types[i].sharding)
+                                      : Shards(devices_, tensors[i]));
+    }
+    return all;
+  }
+
+  std::vector<Tensor> join_all(const std::vector<Shards>& all,
+                               const std::vector<Type>& types) const {
+    std::vector<Tensor> tensors;
+    tensors.reserve(all.size());
+    for (size_t i = 0; i < all.size(); ++i) {
+      const Type& type = types[i];
+      tensors.push_back(type.sharding
+                            ? join_shards(all[i], *type.sharding, evaluate(type.shape, symbols_))
+                            : all[i][0]);
+    }
+    return tensors;
+  }
+
+  std::vector<Shards> run_global(const Function& function, const std::vector<Shards>& arguments) {
+    return run_nodes(function, arguments, [&](const OpCall& call, const std::vector<Shards>& in) {
+      if (&call.op == &kLocal) return run_per_device(*call.regions[0], in);
+      std::vector<Tensor> whole = join_all(in, call.operands);
+      if (const Function* body = body_of(call)) {
+        whole = run_entry(*body, whole);
+      } else if (!is_layout_change(call.op)) {
+        whole = compute(call, whole, 0);
+      }
+      return split_all(whole, call.results);
+    });
+  }
+
+  // All devices run each op before any runs the next, so a collective is a plain function.
+  std::vector<Shards> run_per_device(const Function& function,
+                                     const std::vector<Shards>& arguments) {
+    return run_nodes(function, arguments, [&](const OpCall& call, const std::vector<Shards>& in) {
+      if (const Function* body = body_of(call)) return run_per_device(*body, in);
+      if (is_collective(call.op)) {
+        return std::vector<Shards>{
+            exchange(collective_of(call), in[0], evaluate(call.results[0].shape, symbols_))};
+      }
+      std::vector<Shards> out(call.results.size());
+      for (int64_t rank = 0; rank < devices_; ++rank) {
+        std::vector<Tensor> operands;
+        operands.reserve(in.size());
+        for (const Shards& shards : in) operands.push_back(shards[rank]);
+        const std::vector<Tensor> results = compute(call, operands, rank);
+        for (size_t i = 0; i < out.size(); ++i) out[i].push_back(results[i]);
+      }
+      return out;
+    });
+  }
+
+  std::vector<Tensor> compute(const OpCall& call, const std::vector<Tensor>& operands,
+                              int64_t rank) {
+    if (&call.op == &kConstant) return {call.attr<Tensor>("value")};
+    if (&call.op == &kReshape)
+      return {operands[0].reshaped(evaluate(call.results[0].shape, symbols_))};
+    const tir::KernelPtr kernel = kernel_of(call);
+    ensure(kernel != nullptr, "an op that is not structural has a kernel");
+    symbols_[kRank] = rank;
+    return tir::interpret(*kernel, operands, symbols_);
+  }
+
+  Bindings symbols_;
+  int64_t devices_;
+};
+
+}  // namespace
+
+std::vector<Tensor> interpret(const Module& module, const std::vector<Tensor>& arguments) {
+  std::vector<runtime::ArgumentType> types;
+  types.reserve(arguments.size());
+  for (const Tensor& argument : arguments) types.push_back({argument.dtype(), argument.shape()});
+  return Interpreter(signature_of(module).bind(types), module.devices())
+      .run_entry(module.entry(), arguments);
+}
+
+}  // namespace meshloom

@@ -1,0 +1,159 @@
+// Ops that move elements to positions known at compile time.
+#include <algorithm>
+
+#include "relax_like/op.h"
+
+namespace meshloom {
+namespace {
+
+using tir::Expr;
+using Indices = std::vector<SymInt>;
+
+void expect_one_each(const OpCall& call, std::string_view name) {
+  const size_t count = call.attr<Shape>(name).size();
+  if (count != call.operands[0].rank()) {
+    fail("{} has {} entries, but {} has {} dimensions", name, count, call.operands[0].plain(),
+         call.operands[0].rank());
+  }
+}
+
+const OpDef kBroadcast{
+    .name = "broadcast",
+    .summary = "Repeats the operand to `shape`; its dimension d becomes dimension `dims[d]`.",
+    .arity = 1,
+    .attrs = {{"shape", AttrKind::Ints}, {"dims", AttrKind::Ints}},
+    .infer = [](const OpCall& call) -> std::vector<Type> {
+      const Type& x = call.operands[0];
+      const Type result{x.dtype, call.attr<Shape>("shape")};
+      expect_one_each(call, "dims");
+      const Extents dims = call.dimensions("dims", result.rank());
+      for (size_t d = 0; d < dims.size(); ++d) {
+        if (x.shape[d] != 1 && x.shape[d] != result.shape[dims[d]]) {
+          fail("dimension {} of {} cannot become dimension {} of {}", d, x.plain(), dims[d],
+               result);
+        }
+      }
+      return {result};
+    },
+    .compute =
+        [](const OpCall& call, const Indices& at) {
+          Indices from;
+          for (const int64_t dim : call.dimensions("dims", at.size())) {
+            const bool kept = call.operands[0].shape[from.size()] == call.results[0].shape[dim];
+            from.push_back(kept ? at[dim] : 0);
+          }
+          return call.input(0).at(from);
+        },
+};
+
+const OpDef kTranspose{
+    .name = "transpose",
+    .summary = "Reorders dimensions: dimension d of the result is the operand's `perm[d]`.",
+    .arity = 1,
+    .attrs = {{"perm", AttrKind::Ints}},
+    .infer = [](const OpCall& call) -> std::vector<Type> {
+      const Type& x = call.operands[0];
+      expect_one_each(call, "perm");
+      Shape shape;
+      for (const int64_t dim : call.dimensions("perm", x.rank())) shape.push_back(x.shape[dim]);
+      return {{x.dtype, shape}};
+    },
+    .compute =
+        [](const OpCall& call, const Indices& at) {
+          const Extents perm = call.dimensions("perm", at.size());
+          Indices from(at.size());
+          for (size_t d = 0; d < at.size(); ++d) from[perm[d]] = at[d];
+          return call.input(0).at(from);
+        },
+};
+
+Extents strides_of(const OpCall& call) {
+  return call.has("stride") ? call.integers("stride") : Extents(call.operands[0].rank(), 1);
+}
+
+const OpDef kSlice{
+    .name = "slice",
+    .summary = "The block of `shape` that begins at `start`, taking every `stride`-th element.",
+    .arity = 1,
+    .attrs = {{"start", AttrKind::Ints},
+              {"shape", AttrKind::Ints},
+              {"stride", AttrKind::Ints, true}},
+    .infer = [](const OpCall& call) -> std::vector<Type> {
+      for (const auto& [name, attr] : call.attrs) expect_one_each(call, name);
+      const Extents strides = strides_of(call);
+      for (size_t d = 0; d < strides.size(); ++d) {
+        if (strides[d] < 1) fail("a stride must be positive, not {}", strides[d]);
+      }
+      return {{call.operands[0].dtype, call.attr<Shape>("shape")}};
+    },
+    .bounds =
+        [](const OpCall& call) {
+          std::vector<Requirement> bounds;
+          const Extents strides = strides_of(call);
+          for (size_t d = 0; d < strides.size(); ++d) {
+            const SymInt& start = call.attr<Shape>("start")[d];
+            const SymInt& size = call.attr<Shape>("shape")[d];
+            const SymInt end = size == 0 ? start : start + (size - 1) * strides[d] + 1;
+            bounds.push_back({0, start, "the start"});
+            bounds.push_back(
+                {end, call.operands[0].shape[d], fmt::format("the end in dimension {}", d)});
+          }
+          return bounds;
+        },
+    .compute =
+        [](const OpCall& call, const Indices& at) {
+          const Extents strides = strides_of(call);
+          Indices from = call.attr<Shape>("start");
+          for (size_t d = 0; d < at.size(); ++d) from[d] = from[d] + at[d] * strides[d];
+          return call.input(0).at(from);
+        },
+};
+
+// The element `at` of the operands from `first` to `last`, which begin at `starts`. Halving keeps
+// the nesting shallow however many there are.
+Expr joined(const OpCall& call, Indices at, int64_t dim, const Shape& starts, size_t first,
+            size_t last) {
+  if (first == last) {
+    at[dim] = at[dim] - starts[first];
+    return call.input(first).at(at);
+  }
+  const size_t middle = (first + last + 1) / 2;
+  return tir::choose(tir::less(at[dim], starts[middle]),
+                     joined(call, at, dim, starts, first, middle - 1),
+                     joined(call, at, dim, starts, middle, last));
+}
+
+const OpDef kConcatenate{
+    .name = "concatenate",
+    .summary = "Joins the operands along `dim`.",
+    .arity = kVariadic,
+    .attrs = {{"dim", AttrKind::Int}},
+    .infer = [](const OpCall& call) -> std::vector<Type> {
+      if (call.operands.empty()) fail("expected at least one operand");
+      Type result = call.operands[0].plain();
+      const int64_t dim = call.dimension("dim", result.rank());
+      result.shape[dim] = 0;
+      for (const Type& part : call.operands) {
+        Type expected = result;
+        if (part.rank() == result.rank()) expected.shape[dim] = part.shape[dim];
+        if (part.plain() != expected) {
+          fail("{} and {} differ outside dimension {}", call.operands[0].plain(), part.plain(),
+               dim);
+        }
+        result.shape[dim] = result.shape[dim] + part.shape[dim];
+      }
+      return {result};
+    },
+    .compute =
+        [](const OpCall& call, const Indices& at) {
+          const int64_t dim = call.dimension("dim", at.size());
+          Shape starts{0};
+          for (const Type& part : call.operands) starts.push_back(starts.back() + part.shape[dim]);
+          return joined(call, at, dim, starts, 0, call.operands.size() - 1);
+        },
+};
+
+const RegisterOps kRegister{&kBroadcast, &kTranspose, &kSlice, &kConcatenate};
+
+}  // namespace
+}  // namespace meshloom

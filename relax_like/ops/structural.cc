@@ -1,0 +1,96 @@
+#include "relax_like/ops/structural.h"
+
+#include <algorithm>
+
+namespace meshloom {
+namespace {
+
+std::vector<Type> mapped(std::vector<Type> types, Type (Type::*view)() const) {
+  for (Type& type : types) type = (type.*view)();
+  return types;
+}
+
+std::vector<Type> plain(std::vector<Type> types) { return mapped(std::move(types), &Type::plain); }
+
+std::vector<Type> types_of(const std::vector<tir::Buffer>& buffers) {
+  std::vector<Type> types;
+  types.reserve(buffers.size());
+  for (const tir::Buffer& buffer : buffers) types.push_back({buffer.dtype, buffer.shape});
+  return types;
+}
+
+void expect_types(const std::vector<Type>& expected, const std::vector<Type>& given,
+                  std::string_view verb) {
+  if (expected != given) fail("it {} ({}), not ({})", verb, join(expected), join(given));
+}
+
+std::vector<Type> apply_function(const Function& function, const std::vector<Type>& arguments) {
+  expect_types(plain(function.param_types()), plain(arguments), "takes");
+  return plain(function.types_of(function.results));
+}
+
+}  // namespace
+
+const OpDef kConstant{
+    .name = "constant",
+    .summary = "A tensor given in the program.",
+    .attrs = {{"value", AttrKind::Tensor}},
+    .infer = [](const OpCall& call) -> std::vector<Type> {
+      const auto& value = call.attr<Tensor>("value");
+      return {{value.dtype(), to_shape(value.shape())}};
+    },
+    // kernel_of uses this for a single element only; larger constants stay in memory.
+    .compute =
+        [](const OpCall& call, const std::vector<SymInt>&) {
+          return tir::constant(call.attr<Tensor>("value").at(0));
+        },
+};
+
+const OpDef kCall{
+    .name = "call",
+    .summary = "Calls a function.",
+    .arity = kVariadic,
+    .attrs = {{"callee", AttrKind::Function}},
+    .infer =
+        [](const OpCall& call) {
+          return apply_function(*call.attr<FunctionPtr>("callee"), call.operands);
+        },
+};
+
+const OpDef kCallTir{
+    .name = "call_tir",
+    .summary = "Calls a kernel of the loop IR.",
+    .arity = kVariadic,
+    .attrs = {{"kernel", AttrKind::Kernel}, {"slots", AttrKind::Ints, true}},
+    .infer =
+        [](const OpCall& call) {
+          const tir::Kernel& kernel = *call.attr<tir::KernelPtr>("kernel");
+          expect_types(types_of(kernel.inputs), plain(call.operands), "takes");
+          return types_of(kernel.outputs);
+        },
+};
+
+const OpDef kFusion{
+    .name = "fusion",
+    .summary = "Ops that are computed together, with no tensor stored between them.",
+    .arity = kVariadic,
+    .regions = 1,
+    .infer = [](const OpCall& call) { return apply_function(*call.regions[0], call.operands); },
+};
+
+const OpDef kLocal{
+    .name = "local",
+    .summary = "Code that each device runs on its shards.",
+    .arity = kVariadic,
+    .regions = 1,
+    .infer =
+        [](const OpCall& call) {
+          expect_types(apply_function(*call.regions[0], mapped(call.operands, &Type::shard)),
+                       mapped(call.results, &Type::shard), "gives the shards");
+          return call.results;
+        },
+};
+
+const RegisterOps kRegisterStructural{&kConstant, &kCall, &kCallTir, &kFusion, &kLocal};
+
+}  // namespace meshloom

@@ -1,0 +1,17 @@
+// What a module asks of its callers.
+#pragma once
+
+#include <vector>
+
+#include "relax_like/ir.h"
+#include "runtime/signature.h"
+
+namespace meshloom {
+
+// The module's requirements, and those of its ops that the symbols' bounds do not prove.
+std::vector<Requirement> requirements_of(const Module& module);
+
+// The entry function as its callers see it.
+runtime::Signature signature_of(const Module& module);
+
+}  // namespace meshloom

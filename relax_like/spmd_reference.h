@@ -1,0 +1,21 @@
+// What shards and collectives mean, in plain loops. The interpreter runs on these.
+#pragma once
+
+#include <vector>
+
+#include "relax_like/ir.h"
+#include "runtime/program.h"
+
+namespace meshloom {
+
+using Shards = std::vector<Tensor>;  // by rank
+
+// Padding is poisoned. Of a pending reduction, one device gets the value and the rest the identity.
+Shards split_into_shards(const Tensor& global, const Sharding& sharding);
+// Throws an Error if devices that should hold the same elements do not.
+Tensor join_shards(const Shards& shards, const Sharding& sharding, const Extents& shape);
+
+// `shape` is that of each device's result.
+Shards exchange(const runtime::Collective& collective, const Shards& inputs, const Extents& shape);
+
+}  // namespace meshloom

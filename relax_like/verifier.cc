@@ -1,0 +1,161 @@
+#include "relax_like/verifier.h"
+
+#include <algorithm>
+#include <set>
+
+#include "relax_like/op.h"
+#include "relax_like/ops/distributed.h"
+#include "relax_like/ops/structural.h"
+#include "tir/verifier.h"
+
+namespace meshloom {
+namespace {
+
+// Whether the types of a function are those of whole tensors, or of what one device holds.
+enum class View : uint8_t { Global, PerDevice };
+
+class Verifier {
+ public:
+  explicit Verifier(const Module& module) : module_(module) {}
+
+  void run() {
+    check_meshes();
+    for (const Symbol& symbol : module_.symbols) check_symbol(symbol);
+    if (module_.functions.empty()) fail("the module has no function");
+    std::set<std::string> names;
+    for (const FunctionPtr& function : module_.functions) {
+      located_at(function->location, [&] {
+        if (!names.insert(function->name).second) fail("@{} is defined twice", function->name);
+        check_entry(*function);
+      });
+    }
+  }
+
+ private:
+  void check_meshes() const {
+    std::set<std::string> names;
+    for (const MeshPtr& mesh : module_.meshes) {
+      mesh->check();
+      if (!names.insert(mesh->name).second) fail("mesh @{} is defined twice", mesh->name);
+      if (mesh->devices() != module_.devices()) {
+        fail("mesh @{} has {} devices, but mesh @{} has {}", mesh->name, mesh->devices(),
+             module_.meshes[0]->name, module_.devices());
+      }
+    }
+  }
+
+  void check_symbol(const Symbol& symbol) {
+    if (symbol.name == kRank || symbol.name.empty() || symbol.name[0] == '%') {
+      fail("\"{}\" cannot name a symbol", symbol.name);
+    }
+    if (!symbols_.insert(symbol.name).second) fail("the symbol {} is defined twice", symbol.name);
+    if (symbol.min < 0 || symbol.multiple < 1 || symbol.typical < 0 ||
+        symbol.max > Symbol::kUnbounded ||
+        symbol.max / symbol.multiple * symbol.multiple < symbol.min) {
+      fail("the symbol {} cannot be a multiple of {} from {} to {}", symbol.name, symbol.multiple,
+           symbol.min, symbol.max);
+    }
+  }
+
+  void check_uses(const Shape& sizes, bool may_use_rank) const {
+    std::set<std::string> used;
+    for (const SymInt& size : sizes) size.collect_symbols(used);
+    for (const std::string& name : used) {
+      if (name == kRank && !may_use_rank) fail("only offsets in per-device code may use rank");
+      if (name != kRank && !symbols_.contains(name)) fail("the symbol {} is not defined", name);
+    }
+  }
+
+  void check_mesh_of(const Sharding& sharding) const {
+    const auto is_it = [&](const MeshPtr& m) { return m == sharding.mesh || *m == *sharding.mesh; };
+    if (std::ranges::none_of(module_.meshes, is_it)) {
+      fail("mesh @{} is not defined", sharding.mesh->name);
+    }
+  }
+
+  void check(const Type& type, View view) const {
+    check_type(type);
+    check_uses(type.shape, false);
+    if (type.sharding) {
+      check_mesh_of(*type.sharding);
+      if (view == View::PerDevice) fail("{} has a sharding, but is in per-device code", type);
+    } else if (view == View::Global && module_.has_run("PropagateSharding") &&
+               !module_.meshes.empty()) {
+      fail("{} has no sharding, although PropagateSharding has run", type);
+    }
+  }
+
+  void check_entry(const Function& function) {
+    std::set<std::string> names;
+    for (const Param& param : function.params) {
+      const std::string& name = function.values[param.value].name;
+      if (!names.insert(name).second) fail("two parameters are named %{}", name);
+    }
+    check(function, function.global ? View::PerDevice : View::Global);
+    if (!function.global) return;
+    const auto check_shards = [&](const std::vector<Type>& global, const std::vector<Type>& local) {
+      for (const Type& type : global) check(type, View::Global);
+      if (!std::ranges::equal(global, local, {}, &Type::shard)) {
+        fail("[{}] are not the shards of [{}]", join(local), join(global));
+      }
+    };
+    check_shards(function.global->params, function.param_types());
+    check_shards(function.global->results, function.types_of(function.results));
+  }
+
+  void check(const Function& function, View view) {
+    std::vector<bool> defined(function.values.size());
+    const auto define = [&](Value value) {
+      ensure(!defined.at(value), "a value is defined once");
+      defined[value] = true;
+      check(function.type_of(value), view);
+    };
+    const auto use = [&](Value value) { ensure(defined.at(value), "definitions precede uses"); };
+    for (const Param& param : function.params) {
+      located_at(param.location, [&] { define(param.value); });
+    }
+    for (const Node& node : function.nodes) {
+      located_at(node.location, [&] {
+        std::ranges::for_each(node.operands, use);
+        std::ranges::for_each(node.results, define);
+        check(OpCall::of(function, node), view);
+      });
+    }
+    std::ranges::for_each(function.results, use);
+  }
+
+  void check(const OpCall& call, View view) {
+    if (infer_types(call) != call.results) fail("{}: a result has lost its sharding", call.op.name);
+    in_op(call.op, [&] {
+      if (is_collective(call.op) && view == View::Global && !call.operands[0].sharding) {
+        fail("its operand must have a sharding, outside per-device code");
+      }
+      for (const auto& [name, attr] : call.attrs) check(attr, view);
+    });
+    for (const FunctionPtr& region : call.regions) {
+      check(*region, &call.op == &kLocal || &call.op == &kFusion ? View::PerDevice : view);
+    }
+  }
+
+  void check(const Attr& attr, View view) {
+    if (const auto* value = std::get_if<SymInt>(&attr)) check_uses({*value}, false);
+    if (const auto* list = std::get_if<Shape>(&attr)) check_uses(*list, view == View::PerDevice);
+    if (const auto* sharding = std::get_if<Sharding>(&attr)) check_mesh_of(*sharding);
+    if (const auto* kernel = std::get_if<tir::KernelPtr>(&attr)) {
+      if (checked_.insert(kernel->get()).second) tir::verify(**kernel, module_.symbols);
+    }
+    if (const auto* callee = std::get_if<FunctionPtr>(&attr)) {
+      if (checked_.insert(callee->get()).second) check(**callee, view);
+    }
+  }
+
+  const Module& module_;
+  std::set<std::string> symbols_;
+  std::set<const void*> checked_;
+};
+
+}  // namespace
+
+void verify(const Module& module) { Verifier(module).run(); }
+
+}  // namespace meshloom
