@@ -1,0 +1,75 @@
+#include "codegen/emit.h"
+
+#include <algorithm>
+#include <set>
+
+#include "codegen/source/emitter.h"
+#include "tir/traverse.h"
+
+namespace meshloom {
+namespace {
+
+using namespace tir;
+
+struct Uses {
+  std::set<std::string> buffers;
+  std::set<std::string> written;
+  std::set<std::string> names;
+
+  explicit Uses(const Body& body) {
+    walk(body, [&](const Stmt& statement) {
+      if (const auto* store = statement.as<Store>()) written.insert(store->buffer);
+      if (const auto* hint = statement.as<Prefetch>()) buffers.insert(hint->buffer);
+    });
+    walk_exprs(body, [&](const Expr& expr) {
+      if (const auto* read = expr.as<Load>()) buffers.insert(read->buffer);
+    });
+    buffers.insert(written.begin(), written.end());
+    collect_names(body, names);
+  }
+};
+
+// Fills in what `entry` takes from the `visible` buffers and the module's symbols.
+source::Task describe(const Stmt& top, const std::vector<Buffer>& visible, EmittedEntry& entry) {
+  ensure(top.as<For>() != nullptr, "the top of a lowered kernel has only allocations and loops");
+  source::Task task{*top.as<For>(), {}};
+  entry.tasks = task.loop.iter.extent;
+  const Uses uses({top});
+  for (const Buffer& buffer : visible) {
+    if (!uses.buffers.contains(buffer.name)) continue;
+    task.buffers.push_back(buffer);
+    entry.buffers.push_back(buffer.name);
+    if (uses.written.contains(buffer.name)) entry.written.push_back(buffer.name);
+  }
+  for (const std::string& name : uses.names) {
+    if (!name.starts_with('%')) entry.scalars.push_back(name);
+  }
+  return task;
+}
+
+}  // namespace
+
+EmittedKernel emit(const Kernel& kernel, const std::string& name, const Target& target) {
+  const auto loops =
+      std::ranges::count_if(kernel.body, [](const Stmt& s) { return s.as<For>() != nullptr; });
+  std::vector<Buffer> visible = kernel.inputs;
+  visible.insert(visible.end(), kernel.outputs.begin(), kernel.outputs.end());
+
+  EmittedKernel emitted;
+  for (const Stmt& top : kernel.body) {
+    if (const auto* allocation = top.as<Allocate>()) {
+      visible.push_back(allocation->buffer);
+      continue;
+    }
+    EmittedEntry entry{};
+    entry.name = loops == 1 ? name : fmt::format("{}_{}", name, emitted.entries.size());
+    const source::Task task = describe(top, visible, entry);
+    emitted.code += target.kind == Target::Kind::Cpu ? source::emit_cpu(task, target.lanes(), entry)
+                                                     : source::emit_cuda(task, entry);
+    emitted.code += "\n";
+    emitted.entries.push_back(std::move(entry));
+  }
+  return emitted;
+}
+
+}  // namespace meshloom

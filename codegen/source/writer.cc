@@ -1,0 +1,158 @@
+#include "codegen/source/writer.h"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "core/error.h"
+
+namespace meshloom::source {
+namespace {
+
+// The keywords of C and C++, and the macros in lower case that their compilers define.
+constexpr std::string_view kKeywords =
+    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t"
+    " char8_t class co_await co_return co_yield compl concept const const_cast consteval constexpr"
+    " constinit continue decltype default delete do double dynamic_cast else enum explicit export"
+    " extern false float for friend goto i386 if inline int linux long mutable namespace new"
+    " noexcept not not_eq nullptr operator or or_eq private protected public register"
+    " reinterpret_cast requires restrict return short signed sizeof static static_assert"
+    " static_cast struct switch template this thread_local throw true try typedef typeid typename"
+    " typeof typeof_unqual union unix unsigned using virtual void volatile wchar_t while xor"
+    " xor_eq ";
+
+// Lower case keeps clear of all other macros, and of CUDA's built-in variables.
+std::string sanitize(std::string_view hint) {
+  std::string name;
+  for (char c : hint) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+    if ((c >= 'a' && c <= 'z') || (c >= '0' && c <= '9')) {
+      name += c;
+    } else if (!name.empty() && !name.ends_with('_')) {
+      name += '_';
+    }
+  }
+  if (name.empty() || name[0] <= '9' || name == "ml" || name.starts_with("ml_")) return "v" + name;
+  const bool is_keyword = kKeywords.find(" " + name + " ") != std::string_view::npos;
+  return is_keyword || is_type_name(name) ? name + "_" : name;
+}
+
+std::string indented(int depth, const std::string& text) {
+  return std::string(2 * static_cast<size_t>(depth), ' ') + text + "\n";
+}
+
+void append_term(std::string& sum, int64_t coefficient, const std::string& factors) {
+  if (coefficient < 0) sum += sum.empty() ? "-" : " - ";
+  if (coefficient > 0 && !sum.empty()) sum += " + ";
+  const uint64_t magnitude = coefficient < 0 ? -static_cast<uint64_t>(coefficient) : coefficient;
+  if (factors.empty()) {
+    sum += std::to_string(magnitude);
+  } else {
+    sum += magnitude == 1 ? factors : fmt::format("{} * {}", magnitude, factors);
+  }
+}
+
+}  // namespace
+
+void Writer::open(const std::string& header) {
+  blocks_.push_back({indented(depth(), header.empty() ? "{" : header + " {"), {}});
+}
+
+void Writer::reopen(const std::string& header) {
+  blocks_.back().text += indented(depth() - 1, "} " + header + " {");
+  blocks_.back().hoisted.clear();
+}
+
+void Writer::close() {
+  const std::string text = std::move(blocks_.back().text);
+  blocks_.pop_back();
+  blocks_.back().text += text;
+  line("}");
+}
+
+void Writer::line_at(int depth, const std::string& text) {
+  blocks_[depth].text += indented(depth, text);
+}
+
+std::string Writer::fresh(std::string_view hint) { return identifiers_.fresh(sanitize(hint)); }
+
+void Writer::bind(const std::string& name, const std::string& identifier) {
+  variables_[name] = {identifier, depth()};
+}
+
+const std::string& Writer::identifier_of(const std::string& name) const {
+  return variables_.at(name).identifier;
+}
+
+int Writer::depth_of(const SymInt& value) const {
+  std::set<std::string> symbols;
+  value.collect_symbols(symbols);
+  int deepest = 1;
+  for (const std::string& name : symbols) deepest = std::max(deepest, variables_.at(name).depth);
+  return deepest;
+}
+
+std::string Writer::hoist(int depth, std::string_view hint, const std::string& expression) {
+  std::string& identifier = blocks_[depth].hoisted[expression];
+  if (identifier.empty()) {
+    identifier = fresh(hint);
+    line_at(depth, fmt::format("const i64 {} = {};", identifier, expression));
+  }
+  return identifier;
+}
+
+std::string Writer::pick(const Atom& atom, int depth) {
+  const std::span<const SymInt> entries = std::span(atom.args).subspan(1);
+  const std::string contents = "{" + join(entries) + "}";
+  std::string& table = blocks_[1].hoisted[contents];
+  if (table.empty()) {
+    table = fresh("table");
+    line_at(1, fmt::format("static const i64 {}[] = {};", table, contents));
+  }
+  const Code position = index(min(max(atom.args[0], 0), std::ssize(entries) - 1));
+  return hoist(depth, "picked", fmt::format("{}[{}]", table, position.text));
+}
+
+std::string Writer::atom(const AtomPtr& atom) {
+  using enum Atom::Kind;
+  if (atom->kind == Symbol) return identifier_of(atom->name);
+  const int depth = depth_of(SymInt(atom));
+  if (atom->kind == Pick) return pick(*atom, depth);
+
+  const Code a = index(atom->args[0]);
+  const SymInt& b = atom->args[1];
+  const bool divides = atom->kind == FloorDiv || atom->kind == Mod;
+  const std::string hint = atom->kind == FloorDiv ? "div" : atom->name;
+  const auto divisor = static_cast<uint64_t>(b.constant());
+  if (divides && b.is_constant() && std::has_single_bit(divisor)) {
+    return hoist(depth, hint,
+                 atom->kind == Mod
+                     ? fmt::format("{} & {}", a.operand(), divisor - 1)
+                     : fmt::format("{} >> {}", a.operand(), std::countr_zero(divisor)));
+  }
+  return hoist(depth, hint, fmt::format("ml_{}_i64({}, {})", atom->name, a.text, index(b).text));
+}
+
+Code Writer::index(const SymInt& value) {
+  if (value.is_constant()) return literal(Scalar::from_int(DType::I64, value.constant()));
+  const int deepest = depth_of(value);
+  std::vector<SymInt::Term> inner;
+  std::vector<SymInt::Term> outer;
+  for (const SymInt::Term& term : value.terms()) {
+    (depth_of(SymInt({term}, 0)) == deepest ? inner : outer).push_back(term);
+  }
+  std::string sum;
+  if (!outer.empty()) {
+    const SymInt base(std::move(outer), 0);
+    const Code code = index(base);
+    sum = code.is_compound ? hoist(depth_of(base), "base", code.text) : code.text;
+  }
+  for (const SymInt::Term& term : inner) {
+    append_term(sum, term.coefficient,
+                join(term.factors, " * ", [&](const AtomPtr& factor) { return atom(factor); }));
+  }
+  if (value.constant() != 0) append_term(sum, value.constant(), "");
+  return {sum, value.as_atom() == nullptr};
+}
+
+}  // namespace meshloom::source

@@ -1,0 +1,57 @@
+// The text of one function: its nested blocks, its names and its index arithmetic.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "codegen/source/operations.h"
+#include "core/sym_int.h"
+#include "tir/traverse.h"
+
+namespace meshloom::source {
+
+class Writer {
+ public:
+  void open(const std::string& header);    // header {
+  void reopen(const std::string& header);  // } header {
+  void close();
+  // The number of open blocks.
+  int depth() const { return static_cast<int>(blocks_.size()) - 1; }
+
+  void line(const std::string& text) { line_at(depth(), text); }
+  // Adds to an enclosing block, ahead of the blocks that are still open inside it.
+  void line_at(int depth, const std::string& text);
+  const std::string& text() const { return blocks_[0].text; }
+
+  // An identifier like `hint` that is no keyword, macro or helper, and not yet in the function.
+  std::string fresh(std::string_view hint);
+  // Makes `identifier`, declared in the innermost block, stand for a symbol, an iterator or a let.
+  void bind(const std::string& name, const std::string& identifier);
+  const std::string& identifier_of(const std::string& name) const;
+
+  // Divisions, and the part of a sum that an inner block does not change, are computed once, in the
+  // outermost block that has their symbols. At -O1, compilers would leave many in the inner loop.
+  Code index(const SymInt& value);
+
+ private:
+  struct Block {
+    std::string text;
+    std::map<std::string, std::string> hoisted;  // from an expression to the constant that holds it
+  };
+  struct Variable {
+    std::string identifier;
+    int depth;
+  };
+
+  int depth_of(const SymInt& value) const;
+  std::string hoist(int depth, std::string_view hint, const std::string& expression);
+  std::string atom(const AtomPtr& atom);
+  std::string pick(const Atom& atom, int depth);
+
+  std::vector<Block> blocks_{1};
+  std::map<std::string, Variable> variables_;
+  tir::NameSupply identifiers_;
+};
+
+}  // namespace meshloom::source
