@@ -71,7 +71,9 @@ class ModuleParser {
 
   // Meshes and symbols carry no location, so each is verified as soon as it is read.
   void verify_latest(const Token& name) const {
-    const Module so_far{module_.meshes, module_.symbols, {std::make_shared<const Function>()}};
+    const Module so_far{.meshes = module_.meshes,
+                        .symbols = module_.symbols,
+                        .functions = {std::make_shared<const Function>()}};
     located_at(name.location, [&] { verify(so_far); });
   }
 
