@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/lexer.h"
 #include "relax_like/op.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
@@ -45,8 +46,8 @@ class Verifier {
   }
 
   void check_symbol(const Symbol& symbol) {
-    if (symbol.name == kRank || symbol.name.empty() || symbol.name[0] == '%') {
-      fail("\"{}\" cannot name a symbol", symbol.name);
+    if (symbol.name == kRank || spell(symbol.name) != symbol.name) {
+      fail("{} cannot name a symbol", quote(symbol.name));
     }
     if (!symbols_.insert(symbol.name).second) fail("the symbol {} is defined twice", symbol.name);
     if (symbol.min < 0 || symbol.multiple < 1 || symbol.typical < 0 ||

@@ -65,7 +65,9 @@ class Verifier {
   }
 
   void declare(const Buffer& buffer, Role role) {
-    if (!is_identifier(buffer.name)) fail("\"{}\" is not a name for a buffer", buffer.name);
+    if (!is_identifier(buffer.name) || std::isdigit(buffer.name[0]) != 0) {
+      fail("\"{}\" is not a name for a buffer", buffer.name);
+    }
     for (const SymInt& size : buffer.shape) check(size);
     bind(key_of(buffer.name), {buffer.dtype, role, buffer.shape});
   }
