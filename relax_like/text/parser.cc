@@ -27,6 +27,7 @@ class ModuleParser {
       declaration();
     } while (!lexer_.at(Kind::End));
     module_.functions = declarations_.functions.build_all();
+    std::ranges::for_each(required_symbols_, symbols_of(module_));
     return std::move(module_);
   }
 
@@ -42,10 +43,11 @@ class ModuleParser {
   void declaration() {
     if (lexer_.accept("mesh")) return mesh();
     if (lexer_.accept("symbol")) return symbol();
+    if (lexer_.accept("require")) return requirement();
     if (lexer_.accept("after")) return stages();
     if (lexer_.accept("func")) return function();
     if (lexer_.at("kernel")) return kernel();
-    lexer_.expected("'mesh', 'symbol', 'after', 'kernel' or 'func'");
+    lexer_.expected("'mesh', 'symbol', 'require', 'after', 'kernel' or 'func'");
   }
 
   void mesh() {
@@ -77,6 +79,15 @@ class ModuleParser {
     located_at(name.location, [&] { verify(so_far); });
   }
 
+  void requirement() {
+    const NameCheck check_later = [&](const Token& name) { required_symbols_.push_back(name); };
+    Requirement& requirement = module_.requirements.emplace_back();
+    requirement.value = parse_sym_int(lexer_, check_later);
+    lexer_.expect("<=");
+    requirement.limit = parse_sym_int(lexer_, check_later);
+    requirement.what = lexer_.at(Kind::String) ? lexer_.next().value() : requirement.value.str();
+  }
+
   void stages() {
     do {
       module_.stages.push_back(lexer_.expect_name("the name of a pass").value());
@@ -104,6 +115,7 @@ class ModuleParser {
   Lexer& lexer_;
   Declarations declarations_;
   Module& module_ = declarations_.module;
+  std::vector<Token> required_symbols_;
 };
 
 template <typename Parse>

@@ -90,6 +90,9 @@ class Printer {
     text_ = fmt::format("meshloom {}\n", kTextVersion);
     for (const MeshPtr& mesh : module.meshes) text_ += print_mesh(*mesh);
     for (const Symbol& symbol : module.symbols) text_ += print_symbol(symbol);
+    for (const Requirement& each : module.requirements) {
+      text_ += fmt::format("require {} <= {} {}\n", each.value, each.limit, quote(each.what));
+    }
     if (!module.stages.empty()) text_ += "after " + join(module.stages, ", ", spell) + "\n";
     // These names have a meaning, so they are taken before any callee's.
     std::vector<std::string> names;
