@@ -1,1 +1,96 @@
-// The driver.
+#include "codegen/compile.h"
+
+#include <algorithm>
+
+#include "codegen/assemble.h"
+#include "codegen/c_compiler.h"
+#include "codegen/cuda_simulator.h"
+#include "codegen/interpreted.h"
+#include "codegen/nvrtc.h"
+#include "passes/pipeline.h"
+#include "relax_like/verifier.h"
+#include "runtime/cpu_platform.h"
+#include "runtime/cuda_platform.h"
+#include "runtime/executor.h"
+#include "runtime/settings.h"
+
+namespace meshloom {
+namespace {
+
+// A compiler takes as long to start as to compile this much, so a unit is no smaller.
+constexpr size_t kMinUnitBytes = 8192;
+
+void check(const CompileOptions& options) {
+  constexpr std::array kTargets = {"cpu", "interp", "cuda", "cuda-sim"};
+  if (std::ranges::count(kTargets, options.target) == 0) {
+    fail("there is no target named {}; the targets are {}", options.target, join(kTargets));
+  }
+  if (const int64_t bytes = options.vector_bytes;
+      bytes != 0 && bytes != 16 && bytes != 32 && bytes != 64) {
+    fail("vector_bytes must be 16, 32 or 64, not {}", bytes);
+  }
+}
+
+tir::Target target_of(const CompileOptions& options) {
+  if (options.target != "cpu") return tir::Target::cuda();
+  tir::Target target = tir::Target::host();
+  if (options.vector_bytes != 0) target.vector_bytes = options.vector_bytes;
+  return target;
+}
+
+// Deals the kernels into at most `count` translation units of about equal length.
+std::vector<std::string> make_units(Assembly& assembly, const tir::Target& target, size_t count) {
+  size_t total = 0;
+  for (const KernelSource& kernel : assembly.kernels) total += kernel.code.size();
+  std::vector<std::string> units(
+      std::min({count, total / kMinUnitBytes + 1, assembly.kernels.size()}));
+  for (const KernelSource& kernel : assembly.kernels) {
+    const auto shortest = std::ranges::min_element(units, {}, &std::string::size);
+    *shortest += kernel.code + "\n";
+    for (const int entry : kernel.entries) {
+      assembly.program.entries[entry].binary = static_cast<int>(shortest - units.begin());
+    }
+  }
+  for (std::string& unit : units) unit.insert(0, prelude(target, unit));
+  return units;
+}
+
+std::shared_ptr<runtime::Executable> build(Assembly assembly, const tir::Target& target,
+                                           const CompileOptions& options) {
+  runtime::Program& program = assembly.program;
+  if (options.target == "cpu") {
+    program.binaries = compile_c(make_units(assembly, target, runtime::core_count()));
+    return runtime::load(std::move(program), runtime::cpu_platform());
+  }
+  const bool simulated = options.target == "cuda-sim";
+  std::vector<std::string> names;
+  names.reserve(program.entries.size());
+  for (const runtime::Entry& entry : program.entries) names.push_back(entry.name);
+  for (const std::string& unit : make_units(assembly, target, 1)) {
+    program.binaries.push_back(
+        simulated
+            ? compile_for_simulator(unit, names)
+            : compile_cuda(unit, options.arch.empty() ? runtime::first_gpu_arch() : options.arch));
+  }
+  return runtime::load(std::move(program),
+                       runtime::cuda_platform(simulated ? &simulated_driver() : nullptr));
+}
+
+}  // namespace
+
+Compiled compile(const Module& module, const CompileOptions& options) {
+  check(options);
+  verify(module);
+  if (options.target == "interp") return {interpreted(module), {}};
+  const PassContext context{target_of(options)};
+  Assembly assembly =
+      assemble(run_pass(*remaining_passes(module), module, context), context.target);
+  Compiled compiled;
+  for (const KernelSource& kernel : assembly.kernels) {
+    compiled.sources[kernel.name] = prelude(context.target, kernel.code) + kernel.code;
+  }
+  compiled.executable = build(std::move(assembly), context.target, options);
+  return compiled;
+}
+
+}  // namespace meshloom

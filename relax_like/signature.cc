@@ -63,6 +63,12 @@ runtime::Signature signature_of(const Module& module) {
         spec_of(entry.values[param.value].name, global.params[i], signature.devices));
     signature.params.back().donated = param.donated;
   }
+  // A symbol that no parameter has cannot be given a value, which matters only if it is used.
+  std::set<std::string> given;
+  for (const Type& type : global.params) {
+    for (const SymInt& size : type.shape) size.collect_symbols(given);
+  }
+  std::erase_if(signature.symbols, [&](const Symbol& s) { return !given.contains(s.name); });
   for (const Type& type : global.results) {
     signature.results.push_back(
         spec_of(fmt::format("out{}", signature.results.size()), type, signature.devices));

@@ -1,9 +1,8 @@
 #include "tir/target.h"
 
-#include <sched.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include "runtime/settings.h"
 
 namespace meshloom::tir {
 
@@ -21,9 +20,7 @@ Target Target::host() {
 #endif
   if (const int64_t l1 = sysconf(_SC_LEVEL1_DCACHE_SIZE); l1 > 0) target.l1_bytes = l1;
   if (const int64_t l2 = sysconf(_SC_LEVEL2_CACHE_SIZE); l2 > 0) target.l2_bytes = l2;
-  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    target.cores = std::max(1, CPU_COUNT(&allowed));
-  }
+  target.cores = runtime::thread_count();
   return target;
 }
 

@@ -61,7 +61,9 @@ const OpDef kCallTir{
     .name = "call_tir",
     .summary = "Calls a kernel of the loop IR.",
     .arity = kVariadic,
-    .attrs = {{"kernel", AttrKind::Kernel}, {"slots", AttrKind::Ints, true}},
+    .attrs = {{"kernel", AttrKind::Kernel},
+              {"flops", AttrKind::Int, true},
+              {"slots", AttrKind::Ints, true}},
     .infer =
         [](const OpCall& call) {
           const tir::Kernel& kernel = *call.attr<tir::KernelPtr>("kernel");

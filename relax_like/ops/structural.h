@@ -8,7 +8,7 @@ namespace meshloom {
 extern const OpDef kConstant;  // value: Tensor
 extern const OpDef kReshape;   // shape
 extern const OpDef kCall;      // callee: Function
-extern const OpDef kCallTir;   // kernel: Kernel; slots: Ints, from PlanMemory
+extern const OpDef kCallTir;   // kernel: Kernel; flops, of its dots; slots, from PlanMemory
 extern const OpDef kFusion;    // one region, computed as one kernel
 // One region, which each device runs on its shards. The node's own types are global, and declared.
 extern const OpDef kLocal;

@@ -1,0 +1,59 @@
+#include "codegen/interpreted.h"
+
+#include "relax_like/interpreter.h"
+#include "relax_like/signature.h"
+#include "runtime/arguments.h"
+#include "runtime/sharded_tensor.h"
+
+namespace meshloom {
+namespace {
+
+using runtime::Argument;
+using runtime::ShardedTensorPtr;
+
+class Interpreted : public runtime::Executable {
+ public:
+  explicit Interpreted(const Module& module) : module_(module), signature_(signature_of(module)) {}
+
+  const runtime::Signature& signature() const override { return signature_; }
+
+  ShardedTensorPtr place(int index, const Argument& argument) override {
+    signature_.check(index, runtime::type_of(argument));
+    return runtime::shard_on_host(runtime::on_host(argument), signature_.params[index].layout);
+  }
+
+  std::vector<ShardedTensorPtr> call(const std::vector<Argument>& arguments) override {
+    signature_.bind(runtime::types_of(arguments));
+    runtime::check_donations(signature_, arguments);
+    std::vector<Tensor> tensors;
+    tensors.reserve(arguments.size());
+    for (const Argument& argument : arguments) tensors.push_back(runtime::on_host(argument));
+    std::vector<ShardedTensorPtr> results;
+    for (const Tensor& result : interpret(module_, tensors)) {
+      results.push_back(runtime::shard_on_host(result, signature_.results[results.size()].layout));
+    }
+    runtime::consume_donations(signature_, arguments);
+    return results;
+  }
+
+  std::string report() const override { refuse("report"); }
+  std::string counters() const override { refuse("counters"); }
+
+ private:
+  [[noreturn]] static void refuse(std::string_view what) {
+    fail(
+        R"(the target "interp" launches no kernels and sends nothing, so it has no {}; compile for "cpu")",
+        what);
+  }
+
+  Module module_;
+  runtime::Signature signature_;
+};
+
+}  // namespace
+
+std::shared_ptr<runtime::Executable> interpreted(const Module& module) {
+  return std::make_shared<Interpreted>(module);
+}
+
+}  // namespace meshloom

@@ -1,0 +1,165 @@
+#include "passes/fusion/composer.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "relax_like/builder.h"
+#include "relax_like/ops/structural.h"
+
+namespace meshloom {
+namespace {
+
+using tir::Expr;
+
+constexpr size_t kMaxMembers = 2048;
+
+FunctionPtr open_nested(const Function& body) {
+  return rewrite(
+      body,
+      [](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
+        if (node.op != &kFusion) return std::nullopt;
+        return builder.splice(*open_nested(*node.regions[0]), operands);
+      });
+}
+
+bool is_trivial(const Expr& expr) {
+  return expr.as<tir::Constant>() != nullptr || expr.as<tir::Variable>() != nullptr ||
+         expr.as<tir::Load>() != nullptr;
+}
+
+}  // namespace
+
+Composer::Composer(const Function& body, const Bindings& typical, tir::NameSupply& names)
+    : body_(open_nested(body)), producers_(body_->producers()), names_(names) {
+  if (body_->results.size() != 1) fail("a fusion must have one result");
+  if (body_->nodes.size() > kMaxMembers) fail("a fusion holds at most {} ops", kMaxMembers);
+  for (const Type& type : body_->param_types()) {
+    inputs_.push_back({names_.fresh(fmt::format("x{}", inputs_.size())), type.dtype, type.shape});
+  }
+  for (const Node& member : body_->nodes) {
+    traits_.push_back(traits_of(OpCall::of(*body_, member), typical));
+    if (traits_.back().kind == Traits::Kind::Opaque) {
+      fail_at(member.location, "{} cannot be part of a fusion", member.op->name);
+    }
+  }
+}
+
+std::string Composer::name() const {
+  std::vector<std::string> parts;
+  for (const Traits& member : traits_) {
+    const bool tells = member.cost > 0 || member.reduces() || &member == &traits_.back();
+    if (tells && parts.size() < 4 && std::ranges::count(parts, member.kernel->name) == 0) {
+      parts.push_back(member.kernel->name);
+    }
+  }
+  return parts.empty() ? "copy" : join(parts, "_");
+}
+
+std::optional<Value> Composer::hero() const {
+  std::vector<bool> needed(body_->values.size());
+  std::vector<bool> elsewhere(body_->values.size());
+  needed[root()] = true;
+  for (const Node& member : std::views::reverse(body_->nodes)) {
+    const Value value = member.results[0];
+    if (!needed[value]) continue;
+    if (traits(value).reduces() && !elsewhere[value]) return value;
+    for (const Traits::Read& read : traits(value).reads) {
+      const Value operand = member.operands[read.operand];
+      needed[operand] = true;
+      if (elsewhere[value] || !read.aligned) elsewhere[operand] = true;
+    }
+  }
+  return std::nullopt;
+}
+
+Expr Composer::element(Value value, const Indices& at) {
+  return in_new_scope([&] { return compute(value, at); });
+}
+
+Expr Composer::epilogue(const Indices& at, const Expr& given) {
+  return in_new_scope([&] {
+    const Value value = hero().value();
+    if (value == root()) return given;
+    scopes_.back().known[{value, at}] = bind("%total", given);
+    return compute(root(), at);
+  });
+}
+
+Expr Composer::in_new_scope(const std::function<Expr()>& build) {
+  scopes_.emplace_back();
+  const Expr value = build();
+  Expr closed = tir::let(std::move(scopes_.back().bindings), value);
+  scopes_.pop_back();
+  return closed;
+}
+
+Expr Composer::bind(const std::string& hint, const Expr& value) {
+  const std::string name = names_.fresh(hint);
+  scopes_.back().bindings.push_back({name, value});
+  return tir::variable(name, value.dtype());
+}
+
+Expr Composer::compute(Value value, const Indices& at) {
+  if (producers_[value] < 0) {
+    return inputs_[std::ranges::find(body_->params, value, &Param::value) - body_->params.begin()]
+        .at(at);
+  }
+  const tir::Block& block = *traits(value).kernel->only_block();
+  Frame frame{value};
+  for (size_t d = 0; d < at.size(); ++d) frame.indices[block.iters[d].name] = at[d];
+  return translate(block.value, frame);
+}
+
+Expr Composer::reference(Value value, const Indices& at) {
+  for (const Scope& scope : scopes_) {
+    if (const auto found = scope.known.find({value, at}); found != scope.known.end()) {
+      return found->second;
+    }
+  }
+  Expr element = compute(value, at);
+  if (!is_trivial(element)) element = bind("%t", element);
+  return scopes_.back().known[{value, at}] = element;
+}
+
+Expr Composer::translate(const Expr& expr, Frame& frame) {
+  const auto on_index = [&](const SymInt& index) { return index.substitute(frame.indices); };
+  const auto scoped = [&](const Expr& part) {
+    return in_new_scope([&] { return translate(part, frame); });
+  };
+  if (const auto* used = expr.as<tir::Variable>()) {
+    return tir::variable(frame.variables.at(used->name), expr.dtype());
+  }
+  if (const auto* load = expr.as<tir::Load>()) {
+    const std::vector<tir::Buffer>& inputs = traits(frame.member).kernel->inputs;
+    const auto operand =
+        std::ranges::find(inputs, load->buffer, &tir::Buffer::name) - inputs.begin();
+    Indices at = load->indices;
+    std::ranges::transform(at, at.begin(), on_index);
+    return reference(node(frame.member).operands[operand], at);
+  }
+  if (const auto* choice = expr.as<tir::Choose>()) {
+    const Expr condition = translate(choice->condition, frame);
+    const Expr then = scoped(choice->then);
+    return tir::choose(condition, then, scoped(choice->otherwise));
+  }
+  if (const auto* lets = expr.as<tir::Let>()) {
+    for (const tir::Binding& binding : lets->bindings) {
+      const Expr bound = bind(binding.name, translate(binding.value, frame));
+      const std::string& name = frame.variables[binding.name] = bound.as<tir::Variable>()->name;
+      frame.indices[binding.name] = SymInt::symbol(name);
+    }
+    return translate(lets->body, frame);
+  }
+  if (const auto* reduction = expr.as<tir::Reduce>()) {
+    std::vector<tir::Iter> iters;
+    for (const tir::Iter& iter : reduction->iters) {
+      iters.push_back({names_.fresh(iter.name), on_index(iter.extent)});
+      frame.indices[iter.name] = iters.back().index();
+    }
+    return tir::reduce(reduction->reducer, iters, scoped(reduction->body));
+  }
+  return tir::map_children(
+      expr, [&](const Expr& child) { return translate(child, frame); }, on_index);
+}
+
+}  // namespace meshloom

@@ -1,0 +1,155 @@
+#include "passes/kernel/cpu_reduction.h"
+
+#include <algorithm>
+
+namespace meshloom {
+namespace {
+
+using tir::Body;
+using tir::Expr;
+using tir::Iter;
+
+// Rows that are added in one pass over the running totals; each is a stream for the prefetcher.
+constexpr int64_t kRowsAtOnce = 8;
+
+class ReductionSchedule {
+ public:
+  ReductionSchedule(Composer& fusion, const tir::Buffer& out, Loops& loops, SymInt enabled)
+      : fusion_(fusion), out_(out), loops_(loops), enabled_(std::move(enabled)) {}
+
+  std::optional<tir::Stmt> run() {
+    std::vector<Iter> iters;
+    for (const SymInt& size : out_.shape) iters.push_back(loops_.iter("i", size));
+    const Expr whole = fusion_.element(fusion_.hero().value(), tir::indices_of(iters));
+    const auto* cast = whole.as<tir::Apply>();
+    const bool is_cast = cast != nullptr && cast->prim == tir::Prim::Cast;
+    const auto* reduction = (is_cast ? cast->args[0] : whole).as<tir::Reduce>();
+    if (reduction == nullptr) return std::nullopt;
+    std::set<std::string> used;
+    for (const Iter& iter : reduction->iters) iter.extent.collect_symbols(used);
+    if (std::ranges::any_of(used, [](const std::string& name) { return name[0] == '%'; })) {
+      return std::nullopt;  // not a box: a triangle, say
+    }
+    kept_ = iters;
+    reduction_ = *reduction;
+    result_type_ = whole.dtype();
+
+    const std::optional<size_t> kept = innermost(out_.shape);
+    const std::optional<size_t> reduced = innermost(tir::extents_of(reduction_.iters));
+    if (!reduced) return std::nullopt;
+    iters.insert(iters.end(), reduction_.iters.begin(), reduction_.iters.end());
+    const bool by_columns =
+        kept && loops_.contiguity(reduction_.body, iters, kept_[*kept]) >
+                    loops_.contiguity(reduction_.body, iters, reduction_.iters[*reduced]);
+    return by_columns ? columns(*kept) : rows(*reduced);
+  }
+
+ private:
+  DType dtype() const { return reduction_.body.dtype(); }
+
+  // The term for the element `at` of the result, with some of the reduced iterators fixed.
+  Expr term(const Indices& at, std::map<std::string, SymInt> fixed) const {
+    for (size_t d = 0; d < at.size(); ++d) fixed[kept_[d].name] = at[d];
+    return tir::substitute(reduction_.body, fixed);
+  }
+
+  tir::Stmt finish(const Indices& at, const Expr& total) {
+    return store(out_, at, fusion_.epilogue(at, tir::cast(result_type_, total)));
+  }
+
+  // A task for each element: a vector of partial results runs along the row, and is then folded.
+  tir::Stmt rows(size_t dim) {
+    const int64_t lanes = loops_.lanes();
+    const Reducer reducer = reduction_.reducer;
+    const Iter along = reduction_.iters[dim];
+    std::vector<Iter> others = reduction_.iters;
+    std::erase(others, along);
+    const auto task = [&](const Indices& at) {
+      const tir::Buffer partial = loops_.buffer("partial", dtype(), {lanes});
+      const Iter step = loops_.iter("v", floordiv(along.extent, lanes));
+      std::vector<Iter> steps = others;
+      steps.push_back(step);
+      const auto whole_vectors = [&](const SymInt& lane) {
+        const Expr each = term(at, {{along.name, step.index() * lanes + lane}});
+        return Body{store(partial, {lane}, tir::reduce(reducer, steps, each))};
+      };
+      const auto last_vector = [&](const SymInt& lane) {
+        const Expr each = term(at, {{along.name, step.extent * lanes + lane}});
+        const Expr rest = tir::reduce(reducer, others, each);
+        return Body{store(partial, {lane}, tir::combine(reducer, partial.at({lane}), rest))};
+      };
+      const Iter lane = loops_.iter("part", lanes);
+      return Body{tir::stmt(tir::Allocate{partial, tir::Scope::Local}),
+                  loops_.one_vector(lanes, whole_vectors),
+                  loops_.one_vector(mod(along.extent, lanes), last_vector),
+                  finish(at, tir::reduce(reducer, {lane}, partial.at({lane.index()})))};
+    };
+    return loops_.tasks(out_.shape, task, enabled_);
+  }
+
+  // A task for each run of columns: their running totals stay in L1 while the rows stream by.
+  tir::Stmt columns(size_t dim) {
+    const int64_t lanes = loops_.lanes();
+    const SymInt width = out_.shape[dim];
+    const int64_t most = loops_.target().l1_bytes / 2 / byte_width(dtype());
+    const int64_t typical = std::max<int64_t>(1, loops_.typical(width));
+    int64_t runs = (typical + most - 1) / most;
+    const int64_t others = loops_.typical(product(out_.shape)) / typical;
+    if (others < loops_.threads())
+      runs = (runs + loops_.threads() - 1) / loops_.threads() * loops_.threads();
+    const int64_t run_length =
+        std::max<int64_t>((typical + runs * lanes - 1) / (runs * lanes), 8) * lanes;
+
+    Shape grid = out_.shape;
+    grid[dim] = ceildiv(width, run_length);
+    const Shape depth = tir::extents_of(reduction_.iters);
+    const auto task = [&](const Indices& cell) {
+      const tir::Buffer totals = loops_.buffer("totals", dtype(), {run_length});
+      const auto for_columns =
+          [&](const std::function<tir::Stmt(const SymInt&, const Indices&)>& body) {
+            return loops_.vectors(block_extent(width, run_length, cell[dim]), [&](const SymInt& j) {
+              Indices at = cell;
+              at[dim] = cell[dim] * run_length + j;
+              return Body{body(j, at)};
+            });
+          };
+      const auto add_rows = [&](const SymInt& pass) {
+        return for_columns([&](const SymInt& j, const Indices& at) {
+          const Iter row = loops_.iter("row", block_extent(product(depth), kRowsAtOnce, pass));
+          const Indices position = delinearize(pass * kRowsAtOnce + row.index(), depth);
+          std::map<std::string, SymInt> fixed;
+          for (size_t d = 0; d < depth.size(); ++d) fixed[reduction_.iters[d].name] = position[d];
+          const Expr some = tir::reduce(reduction_.reducer, {row}, term(at, fixed));
+          return store(totals, {j}, tir::combine(reduction_.reducer, totals.at({j}), some));
+        });
+      };
+      Body body{tir::stmt(tir::Allocate{totals, tir::Scope::Local})};
+      append(body, for_columns([&](const SymInt& j, const Indices&) {
+               return store(totals, {j}, tir::constant(identity_of(reduction_.reducer, dtype())));
+             }));
+      body.push_back(loops_.serial("pass", ceildiv(product(depth), kRowsAtOnce), add_rows));
+      append(body, for_columns([&](const SymInt& j, const Indices& at) {
+               return finish(at, totals.at({j}));
+             }));
+      return body;
+    };
+    return loops_.tasks(grid, task, enabled_);
+  }
+
+  Composer& fusion_;
+  const tir::Buffer& out_;
+  Loops& loops_;
+  SymInt enabled_;
+  std::vector<Iter> kept_;
+  tir::Reduce reduction_{};
+  DType result_type_ = DType::F32;
+};
+
+}  // namespace
+
+std::optional<tir::Stmt> schedule_reduction(Composer& fusion, const tir::Buffer& out, Loops& loops,
+                                            const SymInt& enabled) {
+  return ReductionSchedule(fusion, out, loops, enabled).run();
+}
+
+}  // namespace meshloom

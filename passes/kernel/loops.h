@@ -1,0 +1,76 @@
+// The pieces from which schedules build their loops.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "core/facts.h"
+#include "passes/pass.h"
+#include "tir/kernel.h"
+#include "tir/traverse.h"
+
+namespace meshloom {
+
+using Indices = std::vector<SymInt>;
+
+// Everything about the kernel under construction that its loops depend on.
+class Loops {
+ public:
+  using AtIndex = std::function<tir::Body(const SymInt& index)>;
+  using AtPoint = std::function<tir::Body(const Indices& at)>;
+
+  Loops(const Module& module, const PassContext& context);
+
+  const tir::Target& target() const { return target_; }
+  int64_t lanes() const { return target_.lanes(); }
+  int64_t threads() const { return threads_; }  // of one CPU device
+  const Facts& facts() const { return facts_; }
+  int64_t typical(const SymInt& size) const { return size.evaluate(typical_); }
+  const Bindings& typical() const { return typical_; }
+  tir::NameSupply& names() { return names_; }
+
+  tir::Iter iter(const std::string& hint, const SymInt& extent);
+  // Makes the buffer known to `contiguity`.
+  void add(const tir::Buffer& buffer) { buffers_[buffer.name] = buffer; }
+  tir::Buffer buffer(const std::string& hint, DType dtype, Shape shape);
+
+  tir::Stmt serial(const std::string& hint, const SymInt& extent, const AtIndex& body);
+  tir::Stmt unrolled(const std::string& hint, int64_t extent, const AtIndex& body);
+  tir::Stmt one_vector(const SymInt& active, const AtIndex& body);
+  // Whole vectors, then a masked one.
+  tir::Body vectors(const SymInt& extent, const AtIndex& body);
+  // The top-level loop of the target, with a task for each point of `grid` if `enabled` is 1.
+  tir::Stmt tasks(const Shape& grid, const AtPoint& body, const SymInt& enabled = 1);
+  // A top-level loop over independent points, in vectors on a CPU.
+  tir::Stmt pointwise(const Shape& shape, const AtPoint& body);
+
+  // How many elements, at typical sizes, the buffers have that `value` reads consecutively as
+  // `along` advances. All of `iters` may appear in `value`.
+  int64_t contiguity(const tir::Expr& value, const std::vector<tir::Iter>& iters,
+                     const tir::Iter& along) const;
+
+ private:
+  tir::Stmt loop(const std::string& hint, const SymInt& extent, tir::LoopKind kind, int64_t width,
+                 const AtIndex& body);
+  bool is_one_run(const Shape& shape, const AtPoint& body);
+
+  tir::Target target_;
+  int64_t threads_;
+  Facts facts_;
+  Bindings typical_;
+  tir::NameSupply names_;
+  std::map<std::string, tir::Buffer> buffers_;
+};
+
+tir::Stmt store(const tir::Buffer& buffer, Indices at, tir::Expr value);
+void append(tir::Body& body, const tir::Body& more);
+
+// The last dimension whose size is not 1, if any.
+std::optional<size_t> innermost(const Shape& shape);
+
+// How many elements the block `index` has, when `extent` is cut into blocks of `size`.
+SymInt block_extent(const SymInt& extent, int64_t size, const SymInt& index);
+
+}  // namespace meshloom

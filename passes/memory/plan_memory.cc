@@ -1,0 +1,75 @@
+// PlanMemory gives each intermediate tensor a slot of the arena, in the attribute `slots`. Tensors
+// that are never alive together share one. A result that needs no slot, because it is returned or
+// computed in place, has -1.
+#include <algorithm>
+
+#include "passes/memory/storage.h"
+#include "passes/pass.h"
+#include "relax_like/builder.h"
+#include "relax_like/ops/distributed.h"
+#include "relax_like/ops/structural.h"
+
+namespace meshloom {
+namespace {
+
+// Sizes are those at the symbols' typical values; the runtime sizes each slot for the real ones.
+class Arena {
+ public:
+  // The free slot that is nearest in size and, among those, the one last used: it is still in
+  // cache.
+  int take(int64_t bytes) {
+    const auto waste = [&](int slot) { return std::abs(sizes_[slot] - bytes); };
+    const auto best = std::ranges::min_element(free_.rbegin(), free_.rend(), {}, waste);
+    if (best == free_.rend()) {
+      sizes_.push_back(bytes);
+      return static_cast<int>(sizes_.size()) - 1;
+    }
+    const int slot = *best;
+    free_.erase(std::next(best).base());
+    sizes_[slot] = std::max(sizes_[slot], bytes);
+    return slot;
+  }
+
+  void release(int slot) { free_.push_back(slot); }
+
+ private:
+  std::vector<int64_t> sizes_;
+  std::vector<int> free_;
+};
+
+FunctionPtr plan_memory(const Function& function, const Module& module, const PassContext&) {
+  const Storage storage(function);
+  const Bindings typical = typical_bindings(module.symbols);
+  std::vector<std::vector<int>> freed_after(function.nodes.size());
+  Arena arena;
+  return rewrite(
+      function,
+      [&](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
+        Node planned = node;
+        if (node.op == &kCallTir || is_collective(*node.op)) {
+          Shape slots;
+          for (const Value result : node.results) {
+            int slot = -1;
+            if (storage.owner[result] == result && !storage.is_returned(result)) {
+              slot = arena.take(function.type_of(result).bytes().evaluate(typical));
+              freed_after[storage.last_use[result]].push_back(slot);
+            }
+            slots.emplace_back(slot);
+          }
+          planned.attrs["slots"] = slots;
+        }
+        for (const int slot : freed_after[&node - function.nodes.data()]) arena.release(slot);
+        return builder.copy(function, planned, operands);
+      });
+}
+
+const RegisterPass kRegister{{
+    .name = "PlanMemory",
+    .summary = "Gives each intermediate tensor a slot of the arena, shared when lifetimes allow.",
+    .needs = {"LowerTIR"},
+    .is_stage = true,
+    .run = for_each_function(plan_memory),
+}};
+
+}  // namespace
+}  // namespace meshloom
