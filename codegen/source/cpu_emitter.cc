@@ -16,8 +16,8 @@ using namespace tir;
 
 constexpr int64_t kScratchAlignment = 64;
 constexpr int64_t kMaxStackBytes = 512;
-// A Local buffer of at most so many vectors is as good as a Register one.
-constexpr int64_t kMaxLocalVectors = 4;
+// So many vectors fit in registers beside anything else, even those of a Local buffer.
+constexpr int64_t kFewVectors = 4;
 // Up to this stride, the offsets of all lanes can be compared in 32 bits.
 constexpr int64_t kMaxComparedStride = 1 << 24;
 
@@ -29,10 +29,13 @@ class CpuEmitter : public Emitter {
 
   // The work is in a function of its own, because gcc heeds `restrict` only on parameters.
   std::string function(const Task& task, const EmittedEntry& entry) {
-    for (const char* parameter : {"begin", "end", "scratch"}) out.fresh(parameter);
+    name_ = entry.name;
+    out.fresh("begin");
+    out.fresh("end");
+    out.fresh("scratch", "char*");
     open_function("static void ml_run_" + entry.name, task, entry,
                   {"i64 begin, i64 end, char* __restrict__ scratch"});
-    const std::string i = out.fresh(task.loop.iter.name);
+    const std::string i = out.fresh(task.loop.iter.name, "i64");
     out.open(fmt::format("for (i64 {0} = begin; {0} < end; ++{0})", i));
     out.bind(task.loop.iter.name, i);
     body(task.loop.body);
@@ -61,7 +64,9 @@ class CpuEmitter : public Emitter {
 
   void body(const Body& statements) override {
     const int64_t scratch_before = scratch_used_;
+    const int depth = out.depth();
     Emitter::body(statements);
+    while (out.depth() > depth) out.close_as_function(fmt::format("ml_tile{}_{}", tiles_++, name_));
     scratch_used_ = scratch_before;
     for (const Stmt& statement : statements) {
       if (const auto* ended = statement.as<Allocate>()) registers_.erase(ended->buffer.name);
@@ -72,23 +77,26 @@ class CpuEmitter : public Emitter {
     const Buffer& buffer = allocation.buffer;
     const int64_t size = product(buffer.shape).constant();
     const int64_t bytes = size * byte_width(buffer.dtype);
-    const bool is_small = allocation.scope == Scope::Register || size <= kMaxLocalVectors * width_;
+    const bool is_small = allocation.scope == Scope::Register || size <= kFewVectors * width_;
     const std::string type = type_name(buffer.dtype);
     if (is_small && size % width_ == 0 && byte_width(buffer.dtype) == 4 &&
         is_stored_by_vectors(buffer, scope, width_)) {
       allocate_registers(buffer, size / width_);
     } else if (bytes <= kMaxStackBytes) {
       out.line(fmt::format("_Alignas({}) {} {}[{}];", kScratchAlignment, type,
-                           declare_buffer(buffer.name), std::max<int64_t>(size, 1)));
+                           declare_buffer(buffer), std::max<int64_t>(size, 1)));
     } else {
-      out.line(fmt::format("{0}* const {1} = ({0}*)(scratch + {2});", type,
-                           declare_buffer(buffer.name), scratch_used_));
+      out.line(fmt::format("{0}* const {1} = ({0}*)(scratch + {2});", type, declare_buffer(buffer),
+                           scratch_used_));
       scratch_used_ += (bytes + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
       scratch_peak_ = std::max(scratch_peak_, scratch_used_);
     }
   }
 
+  // The rest of the body around a large tile becomes a function. Inlined, the tile's loop would
+  // lose registers to whatever gcc keeps across it, such as the constants of an epilogue.
   void allocate_registers(const Buffer& buffer, int64_t count) {
+    if (count > kFewVectors) out.open("");
     Registers& registers = registers_[buffer.name] = {buffer.dtype, {}};
     for (int64_t v = 0; v < count; ++v) {
       registers.vectors.push_back(out.fresh(buffer.name + std::to_string(v)));
@@ -113,10 +121,10 @@ class CpuEmitter : public Emitter {
     const auto& [dtype, vectors] = found->second;
     const std::string copy = out.fresh(buffer);
     out.line_at(statement_depth(),
-                fmt::format("const union {{ {} vectors[{}]; {} at[{}]; }} {} = {{{{{}}}}};",
+                fmt::format("const union {{ {} _vectors[{}]; {} _at[{}]; }} {} = {{{{{}}}}};",
                             vector_type(dtype), vectors.size(), type_name(dtype),
                             std::ssize(vectors) * width_, copy, join(vectors)));
-    return copy + ".at";
+    return copy + "._at";
   }
 
   void loop(const For& loop) override {
@@ -245,6 +253,8 @@ class CpuEmitter : public Emitter {
   }
 
   int64_t width_;
+  std::string name_;
+  int tiles_ = 0;
   std::optional<Lanes> lanes_;  // set inside a loop that is vectorised
   std::map<std::string, Registers> registers_;
   int64_t scratch_used_ = 0;

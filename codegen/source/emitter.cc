@@ -17,18 +17,21 @@ bool needs_no_statement(const Expr& expr) {
          expr.as<Index>() != nullptr || expr.as<Less>() != nullptr || expr.as<Load>() != nullptr;
 }
 
+std::string pointer_type(const Buffer& buffer, bool is_written) {
+  return fmt::format("{}{}* __restrict__", is_written ? "" : "const ", type_name(buffer.dtype));
+}
+
 }  // namespace
 
 void Emitter::open_function(const std::string& head, const Task& task, const EmittedEntry& entry,
                             const std::vector<std::string>& more) {
   std::vector<std::string> params;
   for (const Buffer& buffer : task.buffers) {
-    const bool written = std::ranges::count(entry.written, buffer.name) != 0;
-    params.push_back(fmt::format("{}{}* __restrict__ {}", written ? "" : "const ",
-                                 type_name(buffer.dtype), declare_buffer(buffer.name)));
+    const bool is_written = std::ranges::count(entry.written, buffer.name) != 0;
+    params.push_back(pointer_type(buffer, is_written) + " " + declare_buffer(buffer, is_written));
   }
   for (const std::string& symbol : entry.scalars) {
-    out.bind(symbol, out.fresh(symbol));
+    out.bind(symbol, out.fresh(symbol, "i64"));
     params.push_back("i64 " + out.identifier_of(symbol));
   }
   params.insert(params.end(), more.begin(), more.end());
@@ -36,13 +39,13 @@ void Emitter::open_function(const std::string& head, const Task& task, const Emi
 }
 
 void Emitter::open_loop(const Iter& iter) {
-  const std::string i = out.fresh(iter.name);
+  const std::string i = out.fresh(iter.name, "i64");
   out.open(fmt::format("for (i64 {0} = 0; {0} < {1}; ++{0})", i, out.index(iter.extent).text));
   out.bind(iter.name, i);
 }
 
-std::string Emitter::declare_buffer(const std::string& name) {
-  return buffers_[name] = out.fresh(name);
+std::string Emitter::declare_buffer(const Buffer& buffer, bool is_written) {
+  return buffers_[buffer.name] = out.fresh(buffer.name, pointer_type(buffer, is_written));
 }
 
 std::string Emitter::element(const std::string& buffer, const SymInt& index) {
@@ -79,7 +82,7 @@ void Emitter::store(const Store& store) {
 
 void Emitter::allocate(const Allocate& allocation, const Body& /*scope*/) {
   const Buffer& buffer = allocation.buffer;
-  out.line(fmt::format("{} {}[{}];", type_name(buffer.dtype), declare_buffer(buffer.name),
+  out.line(fmt::format("{} {}[{}];", type_name(buffer.dtype), declare_buffer(buffer),
                        std::max<int64_t>(product(buffer.shape).constant(), 1)));
 }
 
@@ -96,9 +99,9 @@ void Emitter::branch(const If& branch) {
 void Emitter::bind(const Binding& binding) {
   const Form form = form_of(binding);
   const Code bound = value(binding.value, form);
-  const std::string name = out.fresh(binding.name);
-  out.line(
-      fmt::format("const {} {} = {};", type_name(binding.value.dtype(), form), name, bound.text));
+  const std::string type = type_name(binding.value.dtype(), form);
+  const std::string name = out.fresh(binding.name, type);
+  out.line(fmt::format("const {} {} = {};", type, name, bound.text));
   out.bind(binding.name, name);
 }
 

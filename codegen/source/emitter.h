@@ -30,7 +30,7 @@ class Emitter {
   void open_function(const std::string& head, const Task& task, const EmittedEntry& entry,
                      const std::vector<std::string>& more = {});
   void open_loop(const tir::Iter& iter);
-  std::string declare_buffer(const std::string& name);
+  std::string declare_buffer(const tir::Buffer& buffer, bool is_written = true);
 
   virtual void body(const tir::Body& statements);
   virtual void loop(const tir::For& loop);

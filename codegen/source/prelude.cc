@@ -1,11 +1,10 @@
 #include <algorithm>
-#include <cctype>
 #include <ranges>
 #include <set>
 
 #include "codegen/emit.h"
 #include "codegen/source/helpers.h"
-#include "codegen/source/operations.h"
+#include "codegen/source/writer.h"
 
 namespace meshloom {
 namespace {
@@ -22,16 +21,10 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 
 // The words of `text` that have the form of a name from the library.
 std::vector<std::string_view> library_names(std::string_view text) {
-  const auto in_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  std::vector<std::string_view> names;
-  for (const auto* start = text.begin(); start != text.end();) {
-    const auto* end = std::find_if_not(start, text.end(), in_word);
-    const std::string_view word(start, end);
-    if (word.starts_with("ml_") || word.starts_with("ML_") || source::is_type_name(word)) {
-      names.push_back(word);
-    }
-    start = std::find_if(end, text.end(), in_word);
-  }
+  std::vector<std::string_view> names = source::words_of(text);
+  std::erase_if(names, [](std::string_view word) {
+    return !word.starts_with("ml_") && !word.starts_with("ML_") && !source::is_type_name(word);
+  });
   return names;
 }
 

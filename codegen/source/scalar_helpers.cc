@@ -7,6 +7,8 @@ namespace {
 constexpr std::string_view kCpu = R"(
 #define ML_INLINE static inline __attribute__((always_inline))
 
+#define ML_NOINLINE static __attribute__((noinline))
+
 #define ML_MATH(function) __builtin_##function
 
 #if defined(__FMA__) || defined(__AVX512F__) || defined(__aarch64__) || defined(__FP_FAST_FMA)

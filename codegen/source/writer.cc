@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cctype>
 #include <span>
 
 #include "core/error.h"
@@ -41,6 +42,17 @@ std::string indented(int depth, const std::string& text) {
   return std::string(2 * static_cast<size_t>(depth), ' ') + text + "\n";
 }
 
+std::string unindented(int depth, std::string_view lines) {
+  std::string text;
+  for (size_t start = 0; start < lines.size();) {
+    start += 2 * static_cast<size_t>(depth);
+    const size_t end = lines.find('\n', start) + 1;
+    text += lines.substr(start, end - start);
+    start = end;
+  }
+  return text;
+}
+
 void append_term(std::string& sum, int64_t coefficient, const std::string& factors) {
   if (coefficient < 0) sum += sum.empty() ? "-" : " - ";
   if (coefficient > 0 && !sum.empty()) sum += " + ";
@@ -53,6 +65,17 @@ void append_term(std::string& sum, int64_t coefficient, const std::string& facto
 }
 
 }  // namespace
+
+std::vector<std::string_view> words_of(std::string_view text) {
+  const auto in_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  std::vector<std::string_view> words;
+  for (const auto* end = text.begin();;) {
+    const auto* start = std::find_if(end, text.end(), in_word);
+    if (start == text.end()) return words;
+    end = std::find_if_not(start, text.end(), in_word);
+    words.emplace_back(start, end);
+  }
+}
 
 void Writer::open(const std::string& header) {
   blocks_.push_back({indented(depth(), header.empty() ? "{" : header + " {"), {}});
@@ -70,11 +93,37 @@ void Writer::close() {
   line("}");
 }
 
+void Writer::close_as_function(const std::string& name) {
+  std::vector<std::string> arguments;
+  for (const std::string_view word : words_of(blocks_.back().text)) {
+    const auto found = declarations_.find(word);
+    if (found == declarations_.end() || found->second.depth >= depth()) continue;
+    if (found->second.parameter_type.empty()) return close();
+    if (std::ranges::count(arguments, word) == 0) arguments.emplace_back(word);
+  }
+  const auto parameter = [&](const std::string& argument) {
+    return fmt::format("\n    {} {}", declarations_.at(argument).parameter_type, argument);
+  };
+  functions_ +=
+      fmt::format("ML_NOINLINE void {}({}) {}}}\n\n", name, join(arguments, ",", parameter),
+                  unindented(depth() - 1, blocks_.back().text));
+  blocks_.pop_back();
+  line(fmt::format("{}({});", name, join(arguments)));
+}
+
 void Writer::line_at(int depth, const std::string& text) {
   blocks_[depth].text += indented(depth, text);
 }
 
-std::string Writer::fresh(std::string_view hint) { return identifiers_.fresh(sanitize(hint)); }
+std::string Writer::fresh(std::string_view hint, const std::string& parameter_type) {
+  return fresh_at(depth(), hint, parameter_type);
+}
+
+std::string Writer::fresh_at(int depth, std::string_view hint, const std::string& parameter_type) {
+  std::string identifier = identifiers_.fresh(sanitize(hint));
+  declarations_[identifier] = {parameter_type, depth};
+  return identifier;
+}
 
 void Writer::bind(const std::string& name, const std::string& identifier) {
   variables_[name] = {identifier, depth()};
@@ -95,7 +144,7 @@ int Writer::depth_of(const SymInt& value) const {
 std::string Writer::hoist(int depth, std::string_view hint, const std::string& expression) {
   std::string& identifier = blocks_[depth].hoisted[expression];
   if (identifier.empty()) {
-    identifier = fresh(hint);
+    identifier = fresh_at(depth, hint, "i64");
     line_at(depth, fmt::format("const i64 {} = {};", identifier, expression));
   }
   return identifier;
@@ -106,7 +155,7 @@ std::string Writer::pick(const Atom& atom, int depth) {
   const std::string contents = "{" + join(entries) + "}";
   std::string& table = blocks_[1].hoisted[contents];
   if (table.empty()) {
-    table = fresh("table");
+    table = fresh_at(1, "table", "const i64*");
     line_at(1, fmt::format("static const i64 {}[] = {};", table, contents));
   }
   const Code position = index(min(max(atom.args[0], 0), std::ssize(entries) - 1));

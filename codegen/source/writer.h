@@ -16,16 +16,20 @@ class Writer {
   void open(const std::string& header);    // header {
   void reopen(const std::string& header);  // } header {
   void close();
+  // Closes a block that has no header by making it a function, whose parameters are the outer
+  // variables that it reads. It stays where it is if it uses one that cannot be passed.
+  void close_as_function(const std::string& name);
   // The number of open blocks.
   int depth() const { return static_cast<int>(blocks_.size()) - 1; }
 
   void line(const std::string& text) { line_at(depth(), text); }
   // Adds to an enclosing block, ahead of the blocks that are still open inside it.
   void line_at(int depth, const std::string& text);
-  const std::string& text() const { return blocks_[0].text; }
+  std::string text() const { return functions_ + blocks_[0].text; }
 
   // An identifier like `hint` that is no keyword, macro or helper, and not yet in the function.
-  std::string fresh(std::string_view hint);
+  // Its variable can be passed to a function if it is given a `parameter_type`.
+  std::string fresh(std::string_view hint, const std::string& parameter_type = "");
   // Makes `identifier`, declared in the innermost block, stand for a symbol, an iterator or a let.
   void bind(const std::string& name, const std::string& identifier);
   const std::string& identifier_of(const std::string& name) const;
@@ -44,6 +48,12 @@ class Writer {
     int depth;
   };
 
+  struct Declaration {
+    std::string parameter_type;
+    int depth;
+  };
+
+  std::string fresh_at(int depth, std::string_view hint, const std::string& parameter_type);
   int depth_of(const SymInt& value) const;
   std::string hoist(int depth, std::string_view hint, const std::string& expression);
   std::string atom(const AtomPtr& atom);
@@ -51,7 +61,12 @@ class Writer {
 
   std::vector<Block> blocks_{1};
   std::map<std::string, Variable> variables_;
+  std::map<std::string, Declaration, std::less<>> declarations_;  // by identifier
   tir::NameSupply identifiers_;
+  std::string functions_;
 };
+
+// The runs of letters, digits and underscores in `text`.
+std::vector<std::string_view> words_of(std::string_view text);
 
 }  // namespace meshloom::source

@@ -80,6 +80,22 @@ constexpr std::array kVectorKernels = {
         y[1] = part[$W] - part[2 * $W - 1]
       }
     })",
+    R"(kernel @tiles(x: f32[n * $W]) -> (y: f32[2 * n]) {
+      for %t < n parallel {
+        local small: f32[1]
+        small[0] = x[%t]
+        let %scale = x[pick(%t, 0, 1, 3)]
+        register outer: f32[5 * $W]
+        for %l < $W vector($W) { outer[%l] = x[$W * floordiv(%t, 3) + %l] * %scale }
+        for %j < 2 {
+          register inner: f32[5 * $W]
+          local large: f32[200]
+          large[%j] = small[0] + x[pick(%j, 0, 1, 3)]
+          for %l < $W vector($W) { inner[%l] = outer[%l] + large[%j] }
+          y[2 * %t + %j] = sum(%k < $W) inner[%k]
+        }
+      }
+    })",
 };
 
 constexpr const char* kMatmul = R"(
@@ -238,6 +254,12 @@ TEST_F(Emit, KeepsAccumulatorsInVariablesAndHoistsOffsets) {
       acc0 = ml_fma_vf32(ml_splat_vf32(a_1), ml_load_vf32(&panel[8 * k]), acc0);
       acc1 = ml_fma_vf32(ml_splat_vf32(b), ml_load_vf32(&panel[8 * k]), acc1);
     })"));
+}
+
+TEST_F(Emit, ALargeTileGetsAFunctionUnlessItNeedsOuterRegisters) {
+  const std::string code = emit_text(kVectorKernels.back()).code;
+  EXPECT_THAT(code, HasSubstr("ML_NOINLINE void ml_tile1_k("));
+  EXPECT_THAT(code, Not(HasSubstr("ml_tile0_k")));
 }
 
 TEST_F(Emit, VectorizesOnlyWhatVectorsCanExpress) {
