@@ -1,0 +1,102 @@
+#include "passes/distributed/split.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "passes/distributed/axes.h"
+
+namespace meshloom::distributed {
+namespace {
+
+using Kind = tir::Factor::Kind;
+
+Sharding layout_of(const Split& split, const std::vector<int>& dims) {
+  Sharding layout = Sharding::replicated(split.mesh, dims.size());
+  for (size_t d = 0; d < dims.size(); ++d) {
+    if (dims[d] != tir::kNoFactor) layout.dims[d].axes = split.axes[dims[d]];
+  }
+  return layout;
+}
+
+}  // namespace
+
+Split::Split(MeshPtr on, const tir::FactorRule& by)
+    : mesh(std::move(on)), rule(&by), axes(by.factors.size()) {}
+
+void Split::follow(const std::vector<int>& dims, const Sharding& layout, const Facts& facts) {
+  for (size_t d = 0; d < dims.size(); ++d) {
+    if (dims[d] == tir::kNoFactor) continue;
+    Axes& held = axes[dims[d]];
+    const Axes wanted = usable_prefix(rule->factors[dims[d]], layout.dims[d].axes, facts);
+    if (!starts_with(wanted, held)) continue;
+    for (const Axis& axis : after(wanted, held.size())) {
+      if (std::ranges::any_of(axes, [&](const Axes& used) { return conflicts(used, axis); })) break;
+      held.push_back(axis);
+    }
+  }
+}
+
+Sharding Split::operand_layout(size_t i) const { return layout_of(*this, rule->operands[i]); }
+
+Sharding Split::result_layout(size_t i) const {
+  Sharding layout = layout_of(*this, rule->results[i]);
+  for (size_t f = 0; f < axes.size(); ++f) {
+    const tir::Factor& factor = rule->factors[f];
+    if (axes[f].empty() || (factor.kind != Kind::Reduction && factor.kind != Kind::Lookup))
+      continue;
+    layout.partial = joined(layout.partial, axes[f]);
+    layout.reducer = factor.reducer;
+  }
+  return layout.partial.empty() ? layout : in_pieces(layout);
+}
+
+bool Split::is_whole() const { return std::ranges::all_of(axes, &Axes::empty); }
+
+int Split::find_split(Kind kind) const {
+  for (int f = 0; f < std::ssize(axes); ++f) {
+    if (rule->factors[f].kind == kind && !axes[f].empty()) return f;
+  }
+  return tir::kNoFactor;
+}
+
+SymInt Split::chunk(int factor) const {
+  return ceildiv(rule->factors[factor].extent, size_of(axes[factor]));
+}
+
+SymInt Split::offset(int factor) const {
+  return coordinate_of(merged(axes[factor])) * chunk(factor);
+}
+
+Axes usable_prefix(const tir::Factor& factor, const Axes& axes, const Facts& facts) {
+  if (factor.extent == 0) return {};
+  Axes prefix = axes;
+  const auto divides = [&](const SymInt& size) {
+    return facts.proves_multiple(size, size_of(prefix));
+  };
+  while (!prefix.empty() && !std::ranges::all_of(factor.must_divide, divides)) prefix.pop_back();
+  return prefix;
+}
+
+tir::FactorRule narrow_rule(tir::FactorRule rule, const std::vector<Sharding>& operands) {
+  if (rule.operands.size() != 1) return rule;  // only such an op shifts
+  std::vector<int>& dims = rule.operands[0];
+  const auto is = [&](int f, Kind kind) {
+    return f != tir::kNoFactor && rule.factors[f].kind == kind;
+  };
+  bool exchanges = false;
+  for (size_t d = 0; d < dims.size(); ++d) {
+    if (!is(dims[d], Kind::Shifted)) continue;
+    if (exchanges || operands[0].dims[d].axes.empty()) {
+      // Each device reads what it needs from the whole dimension.
+      rule.factors[std::exchange(dims[d], tir::kNoFactor)].kind = Kind::Parallel;
+    } else {
+      exchanges = true;
+    }
+  }
+  for (int& factor : dims) {
+    if (exchanges && is(factor, Kind::Lookup)) factor = tir::kNoFactor;
+  }
+  return rule;
+}
+
+}  // namespace meshloom::distributed

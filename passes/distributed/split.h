@@ -1,0 +1,41 @@
+// How one op is divided among devices: the mesh axes of each of its factors.
+#pragma once
+
+#include <vector>
+
+#include "core/facts.h"
+#include "relax_like/op.h"
+
+namespace meshloom::distributed {
+
+// All axes here are in pieces (passes/distributed/axes.h).
+struct Split {
+  MeshPtr mesh;
+  const tir::FactorRule* rule;
+  std::vector<Axes> axes;  // of each factor
+
+  Split(MeshPtr on, const tir::FactorRule& by);  // splits nothing
+
+  // Extends the factors of `dims` towards `layout`, as far as the axes are unused and divide what
+  // they must.
+  void follow(const std::vector<int>& dims, const Sharding& layout, const Facts& facts);
+
+  Sharding operand_layout(size_t i) const;
+  Sharding result_layout(size_t i) const;  // partial over the split reductions and lookups
+
+  bool is_whole() const;
+  int find_split(tir::Factor::Kind kind) const;  // the first such factor with axes, or kNoFactor
+
+  SymInt chunk(int factor) const;   // what a device holds of the factor, padding included
+  SymInt offset(int factor) const;  // where that begins, in terms of `rank`
+};
+
+// The longest prefix of `axes` that can split `factor`.
+Axes usable_prefix(const tir::Factor& factor, const Axes& axes, const Facts& facts);
+
+// The rule of an op, narrowed to what is worth doing and possible when its operands lie as given. A
+// Shifted factor is left only if elements may have to be exchanged along it, and then it is the
+// only one and there is no Lookup.
+tir::FactorRule narrow_rule(tir::FactorRule rule, const std::vector<Sharding>& operands);
+
+}  // namespace meshloom::distributed

@@ -1,0 +1,55 @@
+#include "passes/distributed/stage.h"
+
+#include <utility>
+
+namespace meshloom::distributed {
+namespace {
+
+bool same_devices(const Mesh& a, const Mesh& b) {
+  if (a.dims != b.dims) return false;
+  const auto id = [](const Mesh& mesh, int64_t i) {
+    return mesh.device_ids.empty() ? i : mesh.device_ids[i];
+  };
+  for (int64_t i = 0; i < a.devices(); ++i) {
+    if (id(a, i) != id(b, i)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Pass sharding_stage(std::string name, std::string summary, std::vector<std::string> needs,
+                    std::function<FunctionPtr(const Function&, const Module&)> transform) {
+  return {.name = std::move(name),
+          .summary = std::move(summary),
+          .needs = std::move(needs),
+          .is_stage = true,
+          .run = [transform = std::move(transform)](const Module& module, const PassContext&) {
+            Module result = module;
+            if (module.meshes.empty()) return result;
+            for (FunctionPtr& function : result.functions) {
+              if (!function->global) function = transform(*function, module);
+            }
+            return result;
+          }};
+}
+
+MeshPtr mesh_of(const Function& function, const Module& module) {
+  MeshPtr mesh;
+  const auto note = [&](Value value, const Location& where) {
+    const std::optional<Sharding>& sharding = function.type_of(value).sharding;
+    if (!sharding) return;
+    if (mesh == nullptr) mesh = sharding->mesh;
+    if (mesh != sharding->mesh && !same_devices(*mesh, *sharding->mesh)) {
+      fail_at(where, "@{} uses the meshes @{} and @{}, but a function runs on one", function.name,
+              mesh->name, sharding->mesh->name);
+    }
+  };
+  for (const Param& param : function.params) note(param.value, param.location);
+  for (const Node& node : function.nodes) {
+    for (const Value value : node.results) note(value, node.location);
+  }
+  return mesh != nullptr ? mesh : module.meshes[0];
+}
+
+}  // namespace meshloom::distributed
