@@ -103,15 +103,14 @@ class FactorFinder {
   int moved_factor(const Buffer& input, const Load& load, size_t d) {
     const SymInt& index = load.indices[d];
     const int factor = factor_at(index - index.constant());
-    if (factor == kNoFactor) {
-      return add({.kind = Factor::Kind::Lookup, .extent = input.shape[d]});
-    }
+    const Factor lookup{.kind = Factor::Kind::Lookup, .extent = input.shape[d]};
+    if (factor == kNoFactor) return add(lookup);
     Factor& shifted = rule_.factors[factor];
     const auto uses_iter = [&](const SymInt& other) { return other.uses(shifted.iter); };
     if (!input.shape[d].is_constant() || !shifted.extent.is_constant() ||
         kernel_.inputs.size() != 1 || std::ranges::count_if(load.indices, uses_iter) != 1 ||
         used_outside(block_.value, input.name, shifted.iter)) {
-      return kNoFactor;
+      return add(lookup);
     }
     shifted.kind = Factor::Kind::Shifted;
     shifted.shift = index.constant();
