@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/facts.h"
+#include "passes/distributed/redistribution_plan.h"
 #include "passes/distributed/shard_ops.h"
 #include "passes/distributed/stage.h"
 #include "relax_like/ops/distributed.h"
@@ -76,8 +77,7 @@ class StepLowering {
     const int64_t before = size_of(call_.operands[0].sharding->dims[d].axes);
     const int64_t after = size_of(call_.results[0].sharding->dims[d].axes);
     const auto [coarse, fine] = std::minmax(before, after);
-    if (coarse > 1 && ceildiv(size, coarse) != ceildiv(size, fine) * (fine / coarse) &&
-        !facts_.proves_multiple(size, fine)) {
+    if (!shards_nest(size, coarse, fine, facts_)) {
       fail("{}: {} shards of {} elements are not made of {} smaller ones; use redistribute",
            call_.op.name, coarse, size, fine);
     }

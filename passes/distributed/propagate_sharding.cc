@@ -2,8 +2,7 @@
 // taken in order, and each is split in the way that costs least given where its operands really
 // are. A value is then moved only when a user needs it elsewhere.
 #include <algorithm>
-#include <limits>
-#include <numeric>
+#include <optional>
 #include <utility>
 
 #include "passes/distributed/axes.h"
@@ -96,9 +95,9 @@ class Propagation {
     for (const Param& param : function_.params) {
       const Sharding layout = closed(wishes_[param.value]);
       builder_.set_location(param.location);
-      settle_at(param.value, layout,
-                builder_.param(function_.values[param.value].name, type_in(param.value, layout),
-                               param.donated));
+      set_home(param.value, layout,
+               builder_.param(function_.values[param.value].name, type_in(param.value, layout),
+                              param.donated));
     }
     for (size_t n = 0; n < rules_.size(); ++n) place(n);
     std::vector<Value> results;
@@ -127,7 +126,7 @@ class Propagation {
     return function_.type_of(value).with(merged(layout));
   }
 
-  void settle_at(Value value, const Sharding& layout, Value copy) {
+  void set_home(Value value, const Sharding& layout, Value copy) {
     placed_[value] = {layout, {{layout, copy}}};
   }
 
@@ -296,7 +295,7 @@ class Propagation {
     const Value value = node.results[i];
     const Sharding actual = split.result_layout(i);
     if (actual.partial.empty() && !function_.type_of(value).sharding) {
-      return settle_at(value, actual, result);
+      return set_home(value, actual, result);
     }
     const Sharding layout = settle(wishes_[value], actual);
     const std::string reason =
@@ -306,7 +305,7 @@ class Propagation {
                           split.find_split(Kind::Lookup) == tir::kNoFactor ? "reduces a dimension"
                                                                            : "reads from a table",
                           join(merged(actual.partial)));
-    settle_at(value, layout, redistribute(result, type_in(value, layout), {node.location, reason}));
+    set_home(value, layout, redistribute(result, type_in(value, layout), {node.location, reason}));
   }
 
   void place_annotation(const Node& node) {
@@ -319,7 +318,7 @@ class Propagation {
     const size_t old_values = builder_.function().values.size();
     const Value copy = fetch(node.operands[0], layout, {node.location, reason});
     if (copy >= old_values) builder_.set_name(copy, function_.values[value].name);
-    settle_at(value, layout, copy);
+    set_home(value, layout, copy);
   }
 
   // Per-device code and collectives that the user wrote get exactly the types that they had.
@@ -340,7 +339,7 @@ class Propagation {
     for (const Value value : node.results) types.push_back(as_written(value));
     const std::vector<Value> results = add(node, operands, types);
     for (size_t i = 0; i < results.size(); ++i) {
-      settle_at(node.results[i], in_pieces(*types[i].sharding), results[i]);
+      set_home(node.results[i], in_pieces(*types[i].sharding), results[i]);
     }
   }
 

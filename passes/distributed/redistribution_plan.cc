@@ -35,14 +35,9 @@ class Planner {
  private:
   int64_t rank() const { return std::ssize(shape_); }
 
-  // Whether the shards of dimension `d` under the first `count` of `axes` are made of whole shards
-  // under all of them. Ten elements fall as 5, 5 over one axis, but as 3, 3, 3, 1 over two.
+  // Whether a step can go between all of `axes` and the first `count`, on dimension `d`.
   bool nests(int64_t d, const Axes& axes, size_t count) const {
-    if (count == 0 || count == axes.size()) return true;
-    const int64_t coarse = size_of(first(axes, count));
-    const int64_t fine = size_of(axes);
-    return ceildiv(shape_[d], coarse) == ceildiv(shape_[d], fine) * (fine / coarse) ||
-           facts_.proves_multiple(shape_[d], fine);
+    return shards_nest(shape_[d], size_of(first(axes, count)), size_of(axes), facts_);
   }
 
   // How many axes of dimension `d` have to leave it before any can be added.
@@ -169,6 +164,11 @@ double shards_sent(const Step& step) {
 }
 
 }  // namespace
+
+bool shards_nest(const SymInt& size, int64_t coarse, int64_t fine, const Facts& facts) {
+  return coarse == 1 || ceildiv(size, coarse) == ceildiv(size, fine) * (fine / coarse) ||
+         facts.proves_multiple(size, fine);
+}
 
 std::vector<Step> plan_redistribution(const Shape& shape, const Sharding& from, const Sharding& to,
                                       const Facts& facts) {

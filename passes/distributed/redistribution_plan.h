@@ -27,6 +27,10 @@ struct Step {
   Sharding operand;      // the layout before the step
 };
 
+// Whether `size` elements in `coarse` shards are made of whole shards of the same in `fine`, which
+// a step between the two needs. Ten elements fall as 5, 5 in two shards, but as 3, 3, 3, 1 in four.
+bool shards_nest(const SymInt& size, int64_t coarse, int64_t fine, const Facts& facts);
+
 // The layouts are closed and in pieces (passes/distributed/axes.h), and so are those of the steps.
 std::vector<Step> plan_redistribution(const Shape& shape, const Sharding& from, const Sharding& to,
                                       const Facts& facts);

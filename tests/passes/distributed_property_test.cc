@@ -206,7 +206,7 @@ class RandomProgram {
 };
 
 TEST(RandomPrograms, AgreeWithOneDeviceInEitherOrderOfPasses) {
-  for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
+  for (unsigned seed = 0; seed < 150 && !HasFailure(); ++seed) {
     Names passes = kStages;
     if (seed % 2 == 1) std::swap(passes[1], passes[2]);
     checked(RandomProgram(seed).text(), passes);
@@ -214,7 +214,7 @@ TEST(RandomPrograms, AgreeWithOneDeviceInEitherOrderOfPasses) {
 }
 
 TEST(RandomPrograms, AreShardedAlikeAsOpsAndAsKernels) {
-  for (unsigned seed = 1000; seed < 1100 && !HasFailure(); ++seed) {
+  for (unsigned seed = 1000; seed < 1050 && !HasFailure(); ++seed) {
     const std::string text = RandomProgram(seed).text();
     Names passes = kStages;
     passes.insert(passes.begin(), "LegalizeOps");

@@ -212,6 +212,27 @@ TEST(LocalView, LooksUpAnUnevenTableWhereItLies) {
               ElementsAre("all_reduce y f32[2, 4]"));
 }
 
+TEST(LocalView, LooksUpASliceOfSymbolicLength) {
+  EXPECT_THAT(collectives(R"(mesh @m = [x=2] symbol n (max=30, typical=3)
+    func @main(%table: f32[32, 4] on @m[x, _], %ids: i32[n]) {
+      %rows = slice(%table, start=[2, 0], shape=[n, 4])
+      return %rows
+    })"),
+              ElementsAre("all_reduce x f32[n, 4]"));
+}
+
+TEST(LocalView, NeverIndexesByPadding) {
+  EXPECT_THAT(collectives(R"(mesh @m = [x=2]
+    kernel @rows(table: f32[14], ids: i32[3]) -> (out: f32[3]) {
+      block out[%i < 3] = { let %row = i64(ids[%i] == -1 ? 99 : 0); table[%row] }
+    }
+    func @main(%table: f32[14], %ids: i32[3] on @m[x]) {
+      %r = call_tir(%table, %ids, kernel=@rows)
+      return %r
+    })"),
+              IsEmpty());
+}
+
 TEST(LocalView, UpdatesACacheInPlace) {
   for (const char* layout : {"x, _", "_, x"}) {
     const Module module = checked(fmt::format(R"(mesh @m = [x=2]
