@@ -244,10 +244,13 @@ ML_INLINE vf32 ml_horner(vf32 sum, vf32 x, f32 next) {
   return ml_fma_vf32(sum, x, ml_splat_vf32(next));
 }
 
-// Within 3 ulp. With x = n ln 2 + r, the result is a polynomial in r, times 2^n.
+// Within 2 ulp, or 2.3 without fma. With x = n ln 2 + r, it is a polynomial in r, times 2^n.
 ML_INLINE vf32 ml_exp_vf32(vf32 x) {
   // Lanes that give zero are set aside, since underflow is slow on some processors.
-  const vpred kept = ~(x < -104.0f);
+  vpred kept = ~(x < -104.0f);
+#if ML_X86_BITS == 256
+  __asm__("" : "+v"(kept));  // or gcc makes a slower blend of each "and"
+#endif
   x = ml_quick_min(ml_splat_vf32(89.0f), (vf32)((vi32)x & kept));
   // The sum rounds to an integer, and its last nine bits are n plus twice the exponent's bias.
   const f32 shift = 0x1.8p23f + 254;
@@ -266,7 +269,7 @@ ML_INLINE vf32 ml_exp_vf32(vf32 x) {
   return (vf32)((vi32)p & kept);
 }
 
-// Within 6 ulp, and never beyond 1: a rational function of |x|, until that is as good as 1.
+// Within 5.2 ulp, or 6.2 without fma, and never beyond 1. It is a rational function of |x|.
 ML_INLINE vf32 ml_tanh_vf32(vf32 x) {
   const vf32 one = ml_splat_vf32(1.0f);
   const vf32 a = ml_abs_vf32(x);

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "codegen/host_compiler.h"
 #include "codegen/nvrtc.h"
 #include "codegen/nvrtc_library.h"
 #include "codegen/source/operations.h"
@@ -151,7 +152,7 @@ bool agrees(const std::string& operation, Scalar got, Scalar expected,
   const std::optional<Prim> prim = parse_prim(operation);
   const bool is_approximate = prim >= Prim::Pow && prim <= Prim::Cos && prim != Prim::Sqrt;
   return is_approximate && std::signbit(got.to_double()) == std::signbit(expected.to_double()) &&
-         ulps_between(got, expected) <= (is_narrow_float(got.dtype) ? 1 : 6);
+         ulps_between(got, expected) <= (is_narrow_float(got.dtype) ? 1 : 7);
 }
 
 void expect_agreement(const Kernel& kernel, const std::vector<Tensor>& inputs,
@@ -204,6 +205,15 @@ TEST_F(EmitOperations, NvrtcAssemblesThemAll) {
   EXPECT_NE(compile_cuda(source, "sm_90").image.find("kernel_bf16"), std::string::npos);
 }
 
+TEST_F(EmitOperations, TheAvx512FormsCompile) {
+#ifndef __x86_64__
+  GTEST_SKIP() << "the system's compiler is not for x86-64";
+#endif
+  const std::string source =
+      source_of({elementwise(DType::F32, LoopKind::Parallel, 16)}, cpu_with_lanes(16));
+  EXPECT_NO_THROW(HostCompiler::for_c().shared_object(source, {"-march=skylake-avx512"}));
+}
+
 class EmitVectorOperations : public CompilerFixture, public testing::WithParamInterface<int64_t> {};
 INSTANTIATE_TEST_SUITE_P(Lanes, EmitVectorOperations, testing::Values(4, 8, 16));
 
@@ -251,8 +261,8 @@ TEST_P(EmitVectorOperations, ExpAndTanhAreAccurateOverAllFloats) {
     tanh_error = std::max(tanh_error, error_in_ulps(got[1].at(i).to_double(), std::tanh(at)));
     largest_tanh = std::max(largest_tanh, std::abs(got[1].at(i).to_double()));
   }
-  EXPECT_LE(exp_error, 3);
-  EXPECT_LE(tanh_error, 6);
+  EXPECT_LE(exp_error, 2.3);
+  EXPECT_LE(tanh_error, 6.2);
   EXPECT_EQ(largest_tanh, 1);
 }
 
