@@ -31,7 +31,7 @@ ffi::Value list_ops() {
   for (const OpDef* op : all_ops()) {
     ffi::List attrs;
     for (const AttrSpec& attr : op->attrs) attrs.push_back(describe(attr));
-    ops.emplace_back(ffi::List{op->name, op->summary, op->arity, attrs});
+    ops.emplace_back(ffi::List{op->name, op->summary, op->arity, op->elementwise, attrs});
   }
   return ops;
 }

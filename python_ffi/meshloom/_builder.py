@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,14 +24,15 @@ class _Op(NamedTuple):
     name: str
     summary: str
     arity: int  # negative for any number
+    elementwise: bool
     attrs: dict[str, str]  # the kind of each, in order
 
 
 @functools.cache
 def _ops() -> dict[str, _Op]:
     return {
-        name: _Op(name, summary, arity, {attr: kind for attr, kind, _ in attrs})
-        for name, summary, arity, attrs in _ffi.call("ir.list_ops")
+        name: _Op(name, summary, arity, elementwise, {attr: kind for attr, kind, _ in attrs})
+        for name, summary, arity, elementwise, attrs in _ffi.call("ir.list_ops")
     }
 
 
@@ -50,15 +50,17 @@ def _user_location() -> _Location | None:
     return frame.f_code.co_filename, frame.f_lineno, (column or 0) + 1
 
 
-@contextlib.contextmanager
-def _located() -> Iterator[_Location | None]:
-    """Gives the user's location, and puts it on any Error that lacks it."""
-    where = _user_location()
-    try:
-        yield where
-    except Error as error:
-        prefix = "{}:{}:{}: ".format(*where) if where else ""
-        raise Error(prefix + str(error).removeprefix(prefix)) from None
+class _CallSite:
+    """A context that gives the user's location, and puts it on any Error that lacks it."""
+
+    def __enter__(self) -> _Location | None:
+        self._where = _user_location()
+        return self._where
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, Error) and self._where is not None:
+            prefix = "{}:{}:{}: ".format(*self._where)
+            error.args = (prefix + str(error).removeprefix(prefix),)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class Value:
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
-        with _located():
+        with _CallSite():
             raise Error("a value is not known until the program runs; use select")
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -138,7 +140,7 @@ class Builder:
 
     def mesh(self, name: str = "mesh", /, **axes: int) -> Mesh:
         """Declares a mesh, with its axes from major to minor."""
-        with _located() as where:
+        with _CallSite() as where:
             _ffi.call("builder.mesh", self._object, where, name, list(axes.items()))
         return Mesh(name, axes)
 
@@ -152,7 +154,7 @@ class Builder:
         typical: int | None = None,
     ) -> Dim:
         """Declares a dimension that each call sets. Costs and reports take it at `typical`."""
-        with _located() as where:
+        with _CallSite() as where:
             bounds = min, max, multiple, typical
             symbol: Dim = _ffi.call("builder.symbol", self._object, where, name, *bounds)
         return symbol
@@ -167,7 +169,7 @@ class Builder:
         donate: bool = False,
     ) -> Value:
         """Adds a parameter. A call may reuse the memory of a donated one, and so consumes it."""
-        with _located() as where:
+        with _CallSite() as where:
             spec = name, _dtypes.name_of(dtype), shape, sharding, donate
             return Value(self, *_ffi.call("builder.param", self._object, where, *spec))
 
@@ -187,7 +189,7 @@ class Builder:
 
     def finish(self, *results: Value) -> Module:
         """The verified module that returns `results`."""
-        with _located() as where:
+        with _CallSite() as where:
             numbers = self._numbers(results)
             module: Module = _ffi.call("builder.finish", self._object, where, numbers)
         return module
@@ -210,30 +212,30 @@ class Builder:
         named: Mapping[str, object],
         sharding: str | None = None,
     ) -> Any:
-        op = _ops().get(name, _Op(name, "", -1, {}))  # the library suggests a near name
-        with _located() as where:
+        op = _ops().get(name, _Op(name, "", -1, False, {}))  # the library suggests a near name
+        with _CallSite() as where:
             operands, attrs = _split_arguments(op, arguments, named)
+            if op.elementwise:
+                operands = _give_numbers_a_type(operands)
             spec = name, self._numbers(operands), attrs, sharding
             results = [Value(self, *r) for r in _ffi.call("builder.op", self._object, where, *spec)]
         return results[0] if len(results) == 1 else tuple(results)
 
     def _numbers(self, operands: Sequence[object]) -> list[int]:
         """Makes constants of the operands that are not values."""
-        values = [operand for operand in operands if isinstance(operand, Value)]
+        values = [x if isinstance(x, Value) else self.op("constant", x) for x in operands]
         if any(value._builder is not self for value in values):
             raise Error("a value comes from another builder")
-        return [
-            (x if isinstance(x, Value) else self.op("constant", _literal(x, values)))._number
-            for x in operands
-        ]
+        return [value._number for value in values]
 
 
-def _literal(operand: object, siblings: Sequence[Value]) -> object:
-    """A number takes the type of the op's last value that is not a mask."""
-    dtypes = [value.dtype for value in siblings if value.dtype != bool]
-    if type(operand) in (int, float) and dtypes:
-        return _dtypes.convert_literal(operand, dtypes[-1])
-    return operand
+def _give_numbers_a_type(operands: Sequence[object]) -> Sequence[object]:
+    """Python numbers take the type of the values beside them, masks apart."""
+    dtypes = [x.dtype for x in operands if isinstance(x, Value) and x.dtype != bool]
+    return [
+        _dtypes.convert_literal(x, dtypes[0]) if dtypes and type(x) in (int, float) else x
+        for x in operands
+    ]
 
 
 def _split_arguments(

@@ -54,7 +54,7 @@ class Executable:
         self._object = handle
         self._sources = sources
         parameters = _ffi.call("runtime.parameters", handle)
-        self._names: list[str] = [name for name, _ in parameters]
+        self._names = [name or f"arg{index}" for index, (name, _) in enumerate(parameters)]
         self._dtypes = [_dtypes.BY_NAME[dtype] for _, dtype in parameters]
         self._positions = {f"arg{index}": index for index in range(len(parameters))}
         self._positions.update((name, index) for index, name in enumerate(self._names))
