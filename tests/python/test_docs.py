@@ -1,0 +1,39 @@
+"""The code in the pages on Python and the C API does what they say."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from meshloom import _ffi
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def code_in(page, language):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+
+
+def test_the_python_page_runs(python):
+    done = python("-c", code_in("python.md", "python"))
+    assert done.stdout.startswith("(10, 64) [{"), done.stderr
+    assert "after PropagateSharding" in done.stdout
+
+
+def test_the_cpp_example_runs(tmp_path):
+    (tmp_path / "main.cc").write_text(code_in("c-api.md", "cpp"))
+    library = Path(_ffi.library._name)
+    command = ["c++", "-std=c++20", "-I", ROOT / "include", "main.cc", library, "-o", "main"]
+    subprocess.run([*command, f"-Wl,-rpath,{library.parent}"], cwd=tmp_path, check=True)
+    assert "return %x" in subprocess.check_output([tmp_path / "main"], text=True)
+
+
+def test_the_header_is_plain_c():
+    command = ["cc", "-std=c99", "-pedantic", "-Wall", "-fsyntax-only", "-xc", "meshloom/c_api.h"]
+    done = subprocess.run(command, cwd=ROOT / "include", capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_every_registered_function_is_documented():
+    page = (ROOT / "docs" / "c-api.md").read_text(encoding="utf-8")
+    assert [name for name in _ffi.call("core.list_functions") if f"`{name}`" not in page] == []
