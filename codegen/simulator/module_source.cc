@@ -111,8 +111,11 @@ SIM_BITS(__double_as_longlong, long long, double)
 )";
 
 // A kernel's type gives its parameters, so the text is never parsed for them.
+// Unless they are private, the loader merges the statics of like-named kernels in different
+// modules.
 constexpr const char* kEntryPoints = R"(
 namespace sim {
+namespace {
 
 template <typename T> constexpr Param param = {0, 0};
 template <typename T> constexpr Param param<T*> = {sizeof(T), 1};
@@ -152,6 +155,7 @@ template <typename... Params, void (*function)(Params...)> struct Entry<function
   }
 };
 
+}  // namespace
 }  // namespace sim
 )";
 
