@@ -30,11 +30,14 @@ struct Uses {
 };
 
 // Fills in what `entry` takes from the `visible` buffers and the module's symbols.
-source::Task describe(const Stmt& top, const std::vector<Buffer>& visible, EmittedEntry& entry) {
+source::Task describe(const Stmt& top, const std::vector<Buffer>& visible, const Target& target,
+                      EmittedEntry& entry) {
   ensure(top.as<For>() != nullptr, "the top of a lowered kernel has only allocations and loops");
   source::Task task{*top.as<For>(), {}};
   entry.tasks = task.loop.iter.extent;
-  const Uses uses({top});
+  // A CPU entry is told its range of tasks. Without the extent's symbols among its scalars, one
+  // packed weight serves every sequence length.
+  const Uses uses(target.kind == Target::Kind::Cpu ? task.loop.body : Body{top});
   for (const Buffer& buffer : visible) {
     if (!uses.buffers.contains(buffer.name)) continue;
     task.buffers.push_back(buffer);
@@ -63,7 +66,7 @@ EmittedKernel emit(const Kernel& kernel, const std::string& name, const Target& 
     }
     EmittedEntry entry{};
     entry.name = loops == 1 ? name : fmt::format("{}_{}", name, emitted.entries.size());
-    const source::Task task = describe(top, visible, entry);
+    const source::Task task = describe(top, visible, target, entry);
     emitted.code += target.kind == Target::Kind::Cpu ? source::emit_cpu(task, target.lanes(), entry)
                                                      : source::emit_cuda(task, entry);
     emitted.code += "\n";
