@@ -25,6 +25,9 @@ void check(const CompileOptions& options) {
   if (std::ranges::count(kTargets, options.target) == 0) {
     fail("there is no target named {}; the targets are {}", options.target, join(kTargets));
   }
+  if (!options.arch.empty() && options.target == "cpu") {
+    fail(R"(arch names a GPU, so it is not for the target "cpu")");
+  }
   if (const int64_t bytes = options.vector_bytes;
       bytes != 0 && bytes != 16 && bytes != 32 && bytes != 64) {
     fail("vector_bytes must be 16, 32 or 64, not {}", bytes);

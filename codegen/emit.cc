@@ -69,7 +69,7 @@ EmittedKernel emit(const Kernel& kernel, const std::string& name, const Target& 
     const source::Task task = describe(top, visible, target, entry);
     emitted.code += target.kind == Target::Kind::Cpu ? source::emit_cpu(task, target.lanes(), entry)
                                                      : source::emit_cuda(task, entry);
-    emitted.code += "\n";
+    emitted.code += '\n';
     emitted.entries.push_back(std::move(entry));
   }
   return emitted;

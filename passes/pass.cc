@@ -7,6 +7,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <set>
 #include <utility>
 
 #include "core/suggest.h"
@@ -20,6 +21,7 @@ namespace {
 struct Registry {
   std::mutex mutex;
   std::map<std::string, PassPtr> passes;
+  std::set<std::string> built_in;
 };
 
 // Never destroyed: a pass may hold a callback into a language that has shut down by then.
@@ -51,8 +53,15 @@ PassPtr register_pass(Pass pass) {
   PassPtr shared = std::make_shared<const Pass>(std::move(pass));
   PassPtr replaced;  // released after the lock, since that may call back into the registry
   const std::scoped_lock lock(registry().mutex);
+  if (registry().built_in.contains(shared->name)) {
+    fail("{} is a built-in pass; choose another name", shared->name);
+  }
   replaced = std::exchange(registry().passes[shared->name], shared);
   return shared;
+}
+
+RegisterPass::RegisterPass(Pass pass) {
+  registry().built_in.insert(register_pass(std::move(pass))->name);
 }
 
 PassPtr pass_named(const std::string& name) {

@@ -31,13 +31,14 @@ struct Pass {
 
 using PassPtr = std::shared_ptr<const Pass>;
 
-// Replaces any pass of the same name. Safe from several threads, like the lookups.
+// Replaces a pass of the same name, unless that is built in. Safe from several threads, like the
+// lookups.
 PassPtr register_pass(Pass pass);
 PassPtr pass_named(const std::string& name);  // throws an Error that suggests a near name
 std::vector<PassPtr> all_passes();            // by name
 
 struct RegisterPass {
-  explicit RegisterPass(Pass pass) { register_pass(std::move(pass)); }
+  explicit RegisterPass(Pass pass);  // as built in
 };
 
 // Checks what the pass needs, runs it and verifies its output. If MESHLOOM_DUMP_DIR names a folder,

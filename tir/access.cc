@@ -9,14 +9,9 @@
 namespace meshloom::tir {
 namespace {
 
-const Expr& strip_cast(const Expr& expr) {
-  const auto* apply = expr.as<Apply>();
-  return apply != nullptr && apply->prim == Prim::Cast ? apply->args[0] : expr;
-}
-
 // The reduction that is the whole of `value`. A narrow float may be accumulated in f32.
 const Reduce* as_reduction(const Expr& value) {
-  const Expr& inner = strip_cast(value);
+  const Expr inner = strip_cast(value);
   return (inner.dtype() == accumulator_of(value.dtype()) ? inner : value).as<Reduce>();
 }
 
@@ -27,10 +22,6 @@ std::vector<Load> loads_of(const Expr& value, const std::string& buffer) {
     if (read != nullptr && read->buffer == buffer) loads.push_back(*read);
   });
   return loads;
-}
-
-const Buffer& input_named(const Kernel& kernel, const std::string& name) {
-  return *std::ranges::find(kernel.inputs, name, &Buffer::name);
 }
 
 // Whether an index of `value`, outside its loads of `buffer`, uses `name`.
@@ -200,8 +191,8 @@ std::optional<Contraction> as_contraction(const Kernel& kernel) {
   std::map<std::string, SymInt> extents;
   for (const Iter& iter : block->iters) extents[iter.name] = iter.extent;
   for (const Iter& iter : sum->iters) extents[iter.name] = iter.extent;
-  const auto left = plain_iters(*lhs, input_named(kernel, lhs->buffer), extents);
-  const auto right = plain_iters(*rhs, input_named(kernel, rhs->buffer), extents);
+  const auto left = plain_iters(*lhs, kernel.input(lhs->buffer), extents);
+  const auto right = plain_iters(*rhs, kernel.input(rhs->buffer), extents);
   if (!left || !right) return {};
 
   Contraction found{*lhs, *rhs, sum->body.dtype()};
@@ -227,14 +218,13 @@ std::optional<WindowUpdate> as_window_update(const Kernel& kernel) {
   const auto* choice = (scope != nullptr ? scope->body : block->value).as<Choose>();
   const Load* base = choice != nullptr ? choice->otherwise.as<Load>() : nullptr;
   if (base == nullptr || base->indices != indices_of(block->iters) ||
-      input_named(kernel, base->buffer).shape != kernel.outputs[0].shape ||
+      kernel.input(base->buffer).shape != kernel.outputs[0].shape ||
       loads_of(block->value, base->buffer).size() != 1) {
     return {};
   }
 
-  WindowUpdate update{
-      .base = static_cast<int>(&input_named(kernel, base->buffer) - kernel.inputs.data()),
-      .value = choice->then};
+  WindowUpdate update{.base = static_cast<int>(kernel.input_index(base->buffer)),
+                      .value = choice->then};
   if (scope != nullptr) update.bindings = scope->bindings;
   std::set<std::string> used;
   for (const Binding& binding : update.bindings) collect_names(binding.value, used);
@@ -253,7 +243,7 @@ std::optional<WindowUpdate> as_window_update(const Kernel& kernel) {
   for (size_t d = 0; d < start.size(); ++d) {
     if (start[d].has_value() != end[d].has_value()) return {};
     update.start.push_back(start[d].value_or(0));
-    update.size.push_back(end[d].value_or(block->iters[d].extent) - update.start[d]);
+    update.size.push_back(max(end[d].value_or(block->iters[d].extent) - update.start[d], 0));
     for (const Binding& binding : update.bindings) {
       if (update.size[d].uses(binding.name)) return {};
     }

@@ -55,10 +55,7 @@ Tensor contract(const Kernel& kernel, const Contraction& dot, const std::vector<
     return Matrices{tensor, offsets_of(dot.batch, position, symbols),
                     offsets_of(rows, position, symbols), offsets_of(columns, position, symbols)};
   };
-  const auto input = [&](const Load& load) {
-    return inputs[std::ranges::find(kernel.inputs, load.buffer, &Buffer::name) -
-                  kernel.inputs.begin()];
-  };
+  const auto input = [&](const Load& load) { return inputs[kernel.input_index(load.buffer)]; };
   const Buffer& output = kernel.outputs[0];
   const Matrices a = view(input(dot.lhs), dot.lhs.indices, dot.lhs_free, dot.summed);
   const Matrices b = view(input(dot.rhs), dot.rhs.indices, dot.summed, dot.rhs_free);

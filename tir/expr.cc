@@ -63,4 +63,9 @@ Expr combine(Reducer reducer, Expr a, Expr b) {
   return call(prim, {std::move(a), std::move(b)});
 }
 
+Expr strip_cast(const Expr& expr) {
+  const auto* apply = expr.as<Apply>();
+  return apply != nullptr && apply->prim == Prim::Cast ? apply->args[0] : expr;
+}
+
 }  // namespace meshloom::tir

@@ -136,9 +136,12 @@ Expr load(std::string buffer, DType dtype, std::vector<SymInt> indices);
 Expr call(Prim prim, std::vector<Expr> args);  // any but Prim::Cast
 Expr cast(DType dtype, Expr value);            // `value` itself if it has that type
 Expr choose(Expr condition, Expr then, Expr otherwise);
-Expr let(std::vector<Binding> bindings, Expr body);                  // `body` if there are none
+Expr let(std::vector<Binding> bindings, Expr body);                // `body` if there are none
 Expr reduce(Reducer reducer, std::vector<Iter> iters, Expr body);  // `body` if there are none
 Expr all_of(const std::vector<Expr>& conditions);                  // true if there are none
 Expr combine(Reducer reducer, Expr a, Expr b);
+
+// What `expr` casts, or else `expr` itself.
+Expr strip_cast(const Expr& expr);
 
 }  // namespace meshloom::tir

@@ -1,5 +1,6 @@
 #include "tir/kernel.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace meshloom::tir {
@@ -8,6 +9,12 @@ Stmt::Stmt(StmtNode node) : node_(std::make_shared<const StmtNode>(std::move(nod
 
 bool Stmt::operator==(const Stmt& other) const {
   return node_ == other.node_ || *node_ == *other.node_;
+}
+
+size_t Kernel::input_index(const std::string& buffer) const {
+  const auto found = std::ranges::find(inputs, buffer, &Buffer::name);
+  ensure(found != inputs.end(), "the buffer is an input");
+  return found - inputs.begin();
 }
 
 const Block* Kernel::only_block() const {

@@ -133,6 +133,8 @@ struct Kernel {
   Body body;
   Location location;
 
+  size_t input_index(const std::string& buffer) const;
+  const Buffer& input(const std::string& buffer) const { return inputs[input_index(buffer)]; }
   // The block, if the kernel is exactly one that defines its only output; else null.
   const Block* only_block() const;
   bool operator==(const Kernel& other) const;  // ignores the name and the location

@@ -42,6 +42,7 @@ class Value {
       : raw_{MESHLOOM_INT, 0, {.integer = static_cast<int64_t>(integer)}} {}
   Value(double real) : raw_{MESHLOOM_FLOAT, 0, {.real = real}} {}
   Value(std::string_view text)
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it
       : Value(MeshloomValue{MESHLOOM_STRING, std::ssize(text), {.string = text.data()}}) {}
   Value(const std::string& text) : Value(std::string_view(text)) {}
   Value(const char* text) : Value(std::string_view(text)) {}

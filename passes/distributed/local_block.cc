@@ -88,9 +88,9 @@ class Localizer {
   Expr localize(const Expr& expr) {
     if (const auto* load = expr.as<tir::Load>()) return localize_load(*load, expr.dtype());
     if (const auto* scope = expr.as<tir::Let>()) {
-      // A value read from padding must not become an index.
+      // A value read from padding must not become an index, which any let may lead to.
       for (const tir::Binding& binding : scope->bindings) {
-        if (binding.value.dtype() == DType::I64) tir::collect_names(binding.value, unsafe_);
+        tir::collect_names(binding.value, unsafe_);
       }
     }
     const Expr mapped = tir::map_children(
@@ -111,8 +111,7 @@ class Localizer {
   }
 
   Expr localize_load(tir::Load load, DType dtype) {
-    const auto input = std::ranges::find(kernel_.inputs, load.buffer, &tir::Buffer::name);
-    const std::vector<int>& dims = split_.rule->operands[input - kernel_.inputs.begin()];
+    const std::vector<int>& dims = split_.rule->operands[kernel_.input_index(load.buffer)];
     std::vector<Expr> owned;
     for (size_t d = 0; d < dims.size(); ++d) {
       SymInt& index = load.indices[d];

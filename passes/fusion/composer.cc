@@ -11,7 +11,8 @@ namespace {
 
 using tir::Expr;
 
-constexpr size_t kMaxMembers = 2048;
+// Evaluation recurses along chains of members. FuseOps stays far below this; text may not.
+constexpr int kMaxChain = 512;
 
 FunctionPtr open_nested(const Function& body) {
   return rewrite(
@@ -32,11 +33,15 @@ bool is_trivial(const Expr& expr) {
 Composer::Composer(const Function& body, const Bindings& typical, tir::NameSupply& names)
     : body_(open_nested(body)), producers_(body_->producers()), names_(names) {
   if (body_->results.size() != 1) fail("a fusion must have one result");
-  if (body_->nodes.size() > kMaxMembers) fail("a fusion holds at most {} ops", kMaxMembers);
+
   for (const Type& type : body_->param_types()) {
     inputs_.push_back({names_.fresh(fmt::format("x{}", inputs_.size())), type.dtype, type.shape});
   }
+  std::vector<int> chain(body_->values.size());
   for (const Node& member : body_->nodes) {
+    int& length = chain[member.results[0]];
+    for (const Value operand : member.operands) length = std::max(length, chain[operand] + 1);
+    if (length > kMaxChain) fail("a fusion holds a chain of over {} ops", kMaxChain);
     traits_.push_back(traits_of(OpCall::of(*body_, member), typical));
     if (traits_.back().kind == Traits::Kind::Opaque) {
       fail_at(member.location, "{} cannot be part of a fusion", member.op->name);
@@ -130,9 +135,7 @@ Expr Composer::translate(const Expr& expr, Frame& frame) {
     return tir::variable(frame.variables.at(used->name), expr.dtype());
   }
   if (const auto* load = expr.as<tir::Load>()) {
-    const std::vector<tir::Buffer>& inputs = traits(frame.member).kernel->inputs;
-    const auto operand =
-        std::ranges::find(inputs, load->buffer, &tir::Buffer::name) - inputs.begin();
+    const size_t operand = traits(frame.member).kernel->input_index(load->buffer);
     Indices at = load->indices;
     std::ranges::transform(at, at.begin(), on_index);
     return reference(node(frame.member).operands[operand], at);

@@ -21,9 +21,10 @@ namespace {
 
 using Kind = Traits::Kind;
 
-constexpr int kMaxFusionSize = 128;  // bounds the depth of every recursion over a fusion
+constexpr int kMaxFusionSize = 128;  // not counting values that are free
 constexpr int kMaxFreeCost = 24;     // of a value made from no tensor, such as a causal mask
 constexpr size_t kMaxMoveCopies = 16;
+constexpr int kMaxDivisions = 3;     // each reshape may multiply the size of an index by its rank
 constexpr int kMaxRepeatedCost = 4;  // of the arithmetic that is done again rather than stored
 
 // One place at which a fusion evaluates a node.
@@ -33,6 +34,7 @@ struct Site {
   bool repeated = false;
   bool feeds_dot = false;
   int copied_cost = 0;  // the arithmetic between here and the root that other sites do as well
+  int divisions = 0;    // the reads between here and the root that divide an index
 
   bool operator<(const Site& other) const {
     return std::pair(root, path) < std::pair(other.root, other.path);
@@ -101,6 +103,10 @@ class Planner {
     const Traits& traits = traits_[i];
     const std::set<Site>& sites = sites_[i];
     const auto any_site = [&](const auto& test) { return std::ranges::any_of(sites, test); };
+    if (std::ranges::any_of(traits.reads, &Traits::Read::divides) &&
+        any_site([](const Site& site) { return site.divisions >= kMaxDivisions; })) {
+      return false;
+    }
     if (free_costs_[i] <= kMaxFreeCost) return true;
     if (any_site([&](const Site& site) { return sizes_[site.root] >= kMaxFusionSize; }))
       return false;
@@ -137,6 +143,7 @@ class Planner {
             .repeated = site.repeated || read.repeated,
             .feeds_dot = site.feeds_dot || traits.kind == Kind::Contraction,
             .copied_cost = site.copied_cost + (sites.size() > 1 ? traits.cost : 0),
+            .divisions = site.divisions + (read.divides ? 1 : 0),
         });
       }
     }
@@ -197,10 +204,10 @@ FunctionPtr fuse_ops(const Function& original, const Module& module, const PassC
         const Value root = node.results[0];
         if (!plan.is_stored(root)) return std::vector<Value>();
         const bool stays = plan.traits(root).kind == Kind::Opaque || node.op == &kReshape;
-        const std::vector<Value> results =
-            stays ? builder.copy(*function, node, operands)
-                  : std::vector{
-                        outline(*function, plan, root, builder, [&](Value v) { return moved[v]; })};
+        std::vector<Value> results = stays
+                                         ? builder.copy(*function, node, operands)
+                                         : std::vector{outline(*function, plan, root, builder,
+                                                               [&](Value v) { return moved[v]; })};
         for (size_t i = 0; i < results.size(); ++i) moved[node.results[i]] = results[i];
         return results;
       });

@@ -8,6 +8,24 @@
 namespace meshloom {
 namespace {
 
+bool has_division(const SymInt& index) {
+  return std::ranges::any_of(index.terms(), [](const SymInt::Term& term) {
+    return std::ranges::any_of(term.factors, [](const AtomPtr& atom) {
+      return atom->kind == Atom::Kind::FloorDiv || atom->kind == Atom::Kind::Mod;
+    });
+  });
+}
+
+// Whether each reduction has the same extents wherever it is reached: no triangles.
+bool reduces_over_boxes(const tir::Block& block, const Bindings& typical) {
+  std::set<std::string> used;
+  tir::walk(block.value, [&](const tir::Expr& expr) {
+    const auto* reduction = expr.as<tir::Reduce>();
+    if (reduction != nullptr) product(tir::extents_of(reduction->iters)).collect_symbols(used);
+  });
+  return std::ranges::all_of(used, [&](const std::string& name) { return typical.contains(name); });
+}
+
 class BlockReader {
  public:
   BlockReader(Traits& traits, const Bindings& typical)
@@ -35,9 +53,9 @@ class BlockReader {
   void note(const tir::Load& load, const SymInt& count, bool guarded) {
     if (std::ranges::count(seen_, load) > 0) return;
     seen_.push_back(load);
-    const std::vector<tir::Buffer>& inputs = traits_.kernel->inputs;
-    const auto input = std::ranges::find(inputs, load.buffer, &tir::Buffer::name);
-    const SymInt size = product(input->shape);
+    const size_t operand = traits_.kernel->input_index(load.buffer);
+    const Shape& shape = traits_.kernel->inputs[operand].shape;
+    const SymInt size = product(shape);
     // A guard, as in a concatenation, is taken to let each element through once, unless the load
     // leaves out an iterator.
     const bool ignores_an_iter = std::ranges::any_of(block_.iters, [&](const tir::Iter& iter) {
@@ -46,11 +64,12 @@ class BlockReader {
              });
     });
     traits_.reads.push_back({
-        .operand = static_cast<int>(input - inputs.begin()),
+        .operand = static_cast<int>(operand),
         .aligned = load.indices == tir::indices_of(block_.iters) &&
-                   input->shape == tir::extents_of(block_.iters) && count == size,
+                   shape == tir::extents_of(block_.iters) && count == size,
         .repeated =
             count.evaluate(typical_) > size.evaluate(typical_) && (!guarded || ignores_an_iter),
+        .divides = std::ranges::any_of(load.indices, has_division),
     });
   }
 
@@ -64,7 +83,8 @@ class BlockReader {
 
 Traits traits_of(const OpCall& call, const Bindings& typical) {
   Traits traits{.kernel = kernel_of(call)};
-  if (traits.kernel == nullptr || traits.kernel->only_block() == nullptr) return traits;
+  const tir::Block* block = traits.kernel ? traits.kernel->only_block() : nullptr;
+  if (block == nullptr || !reduces_over_boxes(*block, typical)) return traits;
   traits.kind = Traits::Kind::Map;
   BlockReader(traits, typical).run();
   if (tir::as_contraction(*traits.kernel)) {

@@ -10,7 +10,7 @@ namespace meshloom {
 
 struct Traits {
   enum class Kind : uint8_t {
-    Opaque,  // no single block: it cannot be fused
+    Opaque,  // no single block over a box of points: it cannot be fused
     Map,
     Reduction,
     Contraction,
@@ -22,6 +22,7 @@ struct Traits {
     int operand;
     bool aligned;   // at the index of the element that is being computed
     bool repeated;  // each element is read for many others
+    bool divides;   // its indices hold a division, as a reshape's do
   };
 
   Kind kind = Kind::Opaque;

@@ -139,9 +139,7 @@ class MatmulSchedule {
 
   Expr operand(const tir::Load& load, const SymInt& batch, const SymInt& m, const SymInt& n,
                const SymInt& k) {
-    const std::vector<tir::Buffer>& inputs = hero_kernel().inputs;
-    const auto position =
-        std::ranges::find(inputs, load.buffer, &tir::Buffer::name) - inputs.begin();
+    const size_t position = hero_kernel().input_index(load.buffer);
     return tir::cast(DType::F32, fusion_.element(fusion_.node(hero_).operands[position],
                                                  locate(load.indices, batch, m, n, k)));
   }

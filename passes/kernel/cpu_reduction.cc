@@ -21,15 +21,8 @@ class ReductionSchedule {
     std::vector<Iter> iters;
     for (const SymInt& size : out_.shape) iters.push_back(loops_.iter("i", size));
     const Expr whole = fusion_.element(fusion_.hero().value(), tir::indices_of(iters));
-    const auto* cast = whole.as<tir::Apply>();
-    const bool is_cast = cast != nullptr && cast->prim == tir::Prim::Cast;
-    const auto* reduction = (is_cast ? cast->args[0] : whole).as<tir::Reduce>();
+    const auto* reduction = tir::strip_cast(whole).as<tir::Reduce>();
     if (reduction == nullptr) return std::nullopt;
-    std::set<std::string> used;
-    for (const Iter& iter : reduction->iters) iter.extent.collect_symbols(used);
-    if (std::ranges::any_of(used, [](const std::string& name) { return name[0] == '%'; })) {
-      return std::nullopt;  // not a box: a triangle, say
-    }
     kept_ = iters;
     reduction_ = *reduction;
     result_type_ = whole.dtype();

@@ -22,7 +22,9 @@ tir::Stmt schedule_update(const tir::Kernel& kernel, const tir::WindowUpdate& up
                           Loops& loops) {
   const tir::Buffer& out = kernel.outputs[0];
   const std::vector<tir::Iter>& iters = kernel.only_block()->iters;
-  return loops.pointwise(update.size, [&](Indices at) {
+  Shape window;
+  for (const SymInt& size : update.size) window.push_back(loops.facts().simplify(size));
+  return loops.pointwise(window, [&](Indices at) {
     std::map<std::string, SymInt> position;
     std::vector<tir::Expr> inside;
     for (size_t d = 0; d < at.size(); ++d) {

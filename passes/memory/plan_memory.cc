@@ -1,6 +1,8 @@
 // PlanMemory gives each intermediate tensor a slot of the arena, in the attribute `slots`. Tensors
 // that are never alive together share one. A result that needs no slot, because it is returned or
 // computed in place, has -1.
+//
+// Any later change to the function may spoil a plan, so this is no stage: `compile` always runs it.
 #include <algorithm>
 
 #include "passes/memory/storage.h"
@@ -67,7 +69,7 @@ const RegisterPass kRegister{{
     .name = "PlanMemory",
     .summary = "Gives each intermediate tensor a slot of the arena, shared when lifetimes allow.",
     .needs = {"LowerTIR"},
-    .is_stage = true,
+
     .run = for_each_function(plan_memory),
 }};
 

@@ -76,6 +76,7 @@ const OpDef kReshape{
     .infer = [](const OpCall& call) -> std::vector<Type> {
       const Type& x = call.operands[0];
       const Type result{x.dtype, call.attr<Shape>("shape")};
+      check_type(result);
       if (product(x.shape) != product(result.shape)) {
         fail("{} has {} elements, but {} has {}", x.plain(), product(x.shape), result,
              product(result.shape));

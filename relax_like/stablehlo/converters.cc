@@ -67,6 +67,13 @@ Value logistic(const Conversion& c) {
   return b.op("div", {one, b.op("add", {one, b.op("exp", {b.op("neg", c.operands)})})});
 }
 
+Value is_finite(const Conversion& c) {
+  Builder& b = c.builder;
+  const Value infinity =
+      b.constant(Tensor::filled(Scalar::highest(b.type_of(c.operands[0]).dtype)));
+  return b.op("lt", {b.op("abs", c.operands), infinity});
+}
+
 Value convert_elements(const Conversion& c) {
   return converted(c, c.operands[0], c.results[0].dtype);
 }
@@ -272,6 +279,7 @@ const std::map<std::string_view, Converter>& converters() {
       {"stablehlo.floor", elementwise(1, "floor")},
       {"stablehlo.gather", {2, gather}},
       {"stablehlo.iota", {0, iota}},
+      {"stablehlo.is_finite", {1, is_finite}},
       {"stablehlo.log", elementwise(1, "log")},
       {"stablehlo.logistic", {1, logistic}},
       {"stablehlo.maximum", elementwise(2, "max", "or")},

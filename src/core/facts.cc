@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/error.h"
+
 namespace meshloom {
 namespace {
 
@@ -151,7 +153,12 @@ bool Facts::proves_non_negative(const SymInt& value, int& budget) const {
 
 bool Facts::proves_at_most(const SymInt& a, const SymInt& b) const {
   int budget = kProofSteps;
-  return proves_non_negative(b - a, budget);
+  const SymInt margin = b - a;
+  try {
+    return proves_non_negative(margin, budget);
+  } catch (const Error&) {
+    return false;  // a product of bounds has overflowed, which says nothing about the claim
+  }
 }
 
 bool Facts::proves_multiple(const SymInt& a, int64_t divisor) const {

@@ -115,7 +115,7 @@ struct Convert {
 };
 template <>
 struct Convert<Value> {
-  static const Value& from(const Value& value) { return value; }
+  static Value from(const Value& value) { return value; }
 };
 template <>
 struct Convert<int64_t> {

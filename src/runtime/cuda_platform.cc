@@ -88,7 +88,7 @@ class GpuProgram {
     std::vector<void*> params;
     params.reserve(call.buffers.size() + call.scalars.size());
     for (std::byte* const& buffer : call.buffers)
-      params.push_back(const_cast<std::byte**>(&buffer));
+      params.push_back(static_cast<void*>(const_cast<std::byte**>(&buffer)));
     for (const int64_t& scalar : call.scalars) params.push_back(const_cast<int64_t*>(&scalar));
     gpu_.require("launching", [&, function = handle, block = threads](const CudaDriver& driver) {
       if (driver.declare_buffer_bytes != nullptr) {
@@ -236,8 +236,8 @@ std::string first_gpu_arch(const CudaDriver* driver) {
     return fmt::format("sm_{}{}", attribute_of(*driver, device, CudaDriver::kCapabilityMajor),
                        attribute_of(*driver, device, CudaDriver::kCapabilityMinor));
   } catch (const Error& error) {
-    fail(R"(there is no GPU to compile for: {}. Name an architecture, as in arch="sm_90", or run )"
-         R"(the same kernels on the CPU with target="cuda-sim")",
+    fail(R"(there is no GPU to compile for: {}. The target "cuda-sim" runs the same kernels )"
+         R"(on the CPU; to compile without running, call compile with arch="sm_90")",
          error.what());
   }
 }

@@ -64,6 +64,7 @@ std::string describe(const Program& program, const Instruction& instruction) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if there is no memory left to report a failure
 void run_device(const DeviceRun& run) noexcept {
   const std::vector<Instruction>& instructions = run.program.instructions;
   const std::vector<Plan::Step>& steps = run.plan.steps[run.rank];

@@ -72,7 +72,7 @@ void ThreadPool::take_chunks(int thread) {
 
 void ThreadPool::run(int64_t begin, int64_t end, int thread) {
   job_.invoke(job_.work, begin, end, thread);
-  if ((unfinished_ -= end - begin) == 0) finished_.notify();
+  if (unfinished_.fetch_sub(end - begin) == end - begin) finished_.notify();
 }
 
 void ThreadPool::wait_until_finished() {

@@ -19,7 +19,7 @@ class KernelCache : public CompilerFixture {
     EXPECT_EQ(cached(key,
                      [&] {
                        built = true;
-                       return value;
+                       return std::string(value);
                      }),
               value);
     return built;

@@ -132,6 +132,7 @@ TEST(PassManager, NamesTheMissingPassAndTheOneThatBrokeTheModule) {
   EXPECT_EQ(test::error_of([&] { after(module, {"EmitKernels"}); }),
             "EmitKernels needs FuseOps to have run first");
   EXPECT_THAT(test::error_of([] { pass_named("FuseOp"); }), HasSubstr("did you mean FuseOps?"));
+  EXPECT_THAT(test::error_of([] { register_pass({.name = "FuseOps"}); }), HasSubstr("built-in"));
   const Pass broken{.name = "Empty",
                     .run = [](const Module&, const PassContext&) { return Module(); }};
   EXPECT_THAT(test::error_of([&] { run_pass(broken, module, {}); }), HasSubstr("the pass Empty"));

@@ -253,3 +253,82 @@ def check_random_program(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_programs(seed):
     check_random_program(seed)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_products_of_unbounded_symbols(target):
+    text = """func @main(%x: f32[b, s, t, 8]) {
+      %h = reshape(%x, shape=[b, s, 2 * t, 4])
+      %p = transpose(%h, perm=[0, 2, 1, 3])
+      %y = softmax(%p, dim=1)
+      return %y
+    }"""
+    x = floats(2, 3, 5, 8)
+    weights = np.exp(x.reshape(2, 3, 10, 4).transpose(0, 2, 1, 3))
+    assert_close(run(text, x, target=target)[0], weights / weights.sum(1, keepdims=True))
+
+
+def test_a_stale_memory_plan_is_replaced():
+    module = ml.parse("""func @main(%x: f32[4, 4]) {
+      %a = matmul(%x, %x)
+      %b = matmul(%a, %x)
+      %c = matmul(%b, %a)
+      return %c
+    }""")
+    for name in ["FuseOps", "EmitKernels", "FallbackDistribute", "LowerTIR", "PlanMemory"]:
+        module = getattr(ml.passes, name)()(module)
+    assert "slots=[1]" in str(module)
+    x = floats(4, 4)
+    result = run(str(module).replace("slots=[1]", "slots=[0]"), x)[0]
+    assert_close(result, np.linalg.matrix_power(x, 5))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_kernels_with_a_triangle_an_empty_window_and_an_index_read_near_padding(target):
+    text = """mesh @m = [x=3]
+    kernel @prefix(a: f32[7]) -> (o: f32[7]) { block o[%i < 7] = sum(%k < %i + 1) a[%k] }
+    kernel @corner(a: f32[6, 6], b: f32[n]) -> (o: f32[6, 6]) {
+      block o[%i < 6, %j < 6] = 3 < %i & %i < n & 3 < %j & %j < n ? 1.0 : a[%i, %j]
+    }
+    kernel @pick(t: f32[7], ids: i32[7]) -> (o: f32[7]) {
+      block o[%i < 7] = { let %id = ids[%i]; let %j = i64(%id); t[%j] }
+    }
+    func @main(%a: f32[7], %square: f32[6, 6], %b: f32[n], %ids: i32[7] on @m[x]) {
+      %sums = call_tir(%a, kernel=@prefix)
+      %same = call_tir(%square, %b, kernel=@corner)
+      %one = constant(value=i32(1))
+      %shifted = sub(%ids, %one)
+      %picked = call_tir(%a, %shifted, kernel=@pick)
+      return %sums, %same, %picked
+    }"""
+    a, square, ids = floats(7), floats(6, 6), np.int32([7, 1, 2, 2, 5, 4, 3])
+    results = run(text, a, square, floats(2), ids, target=target)
+    for got, want in zip(results, [a.cumsum(), square, a[ids - 1]], strict=True):
+        assert_close(got, want)
+
+
+def test_a_long_chain_of_reshapes_keeps_its_indices_small():
+    x = expected = floats(6, 10)
+    lines = []
+    for i in range(30):
+        shape = [[4, 15], [6, 10], [3, 20]][i % 3]
+        expected = expected.reshape(shape).T
+        lines += [
+            f"%r{i} = reshape(%t{i}, shape={shape})",
+            f"%t{i + 1} = transpose(%r{i}, perm=[1, 0])",
+        ]
+    text = "func @main(%t0: f32[6, 10]) {\n" + "\n".join(lines) + "\nreturn %t30 }"
+    exe = ml.compile(ml.parse(text))
+    assert max(map(len, exe.sources().values())) < 20_000
+    np.testing.assert_array_equal(np.asarray(exe(x)[0]), expected)
+
+
+def test_a_concatenation_of_thousands_of_constants():
+    lines = [f"%c{i} = constant(value=i32[1]({i}))" for i in range(2100)]
+    operands = ", ".join(f"%c{i}" for i in range(2100))
+    text = (
+        "func @main() {\n"
+        + "\n".join(lines)
+        + f"\n%y = concatenate({operands}, dim=0)\nreturn %y }}"
+    )
+    np.testing.assert_array_equal(run(text)[0], np.arange(2100))
