@@ -82,14 +82,17 @@ def to_capsule(array: NDArray[Any], **options: Any) -> object:
 
 def as_array(source: Any) -> NDArray[Any]:
     """Views an array of any framework."""
-    if not hasattr(source, "__dlpack__"):
-        return np.asarray(source)
+    has_dlpack = hasattr(source, "__dlpack__")
     try:
-        if hasattr(source, "__array__"):
-            return np.asarray(source)
-    except TypeError:
-        pass  # PyTorch gives bfloat16 through DLPack alone
-    return _from_capsule(source.__dlpack__())
+        if hasattr(source, "__array__") or not has_dlpack:
+            try:
+                return np.asarray(source)
+            except TypeError:  # PyTorch gives bfloat16 through DLPack alone
+                if not has_dlpack:
+                    raise
+        return _from_capsule(source.__dlpack__())
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise _ffi.Error(f"expected an array in host memory: {error}") from error
 
 
 def to_tensor(array: NDArray[Any]) -> _ffi.Object:

@@ -144,6 +144,7 @@ def test_takes_any_form_of_array(product, x):
         ((X.astype(np.float64) + 0.1, W), {}, "parameter x: expected f32, got f64.* 0.1"),
         ((X.astype(np.int32), W), {}, "parameter x: expected f32, got i32"),
         ((None, W), {}, "parameter x"),
+        ((OnlyDLPack(X.astype(">f4")), W), {}, "parameter x: expected an array in host memory"),
     ],
 )
 def test_a_wrong_argument_is_named(product, arrays, named, message):
