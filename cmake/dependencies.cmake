@@ -10,7 +10,7 @@ find_package(Threads REQUIRED)
 #   DOWNLOADED  the same within the download
 #   FROM        where to download it, for FetchContent_Declare
 function(meshloom_headers name target)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "HEADER;WHEEL;DOWNLOADED;DEFINE" "FROM")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "HEADER;WHEEL;DOWNLOADED" "FROM")
   if(TARGET ${target})
     return()
   endif()
@@ -28,7 +28,6 @@ function(meshloom_headers name target)
   message(STATUS "Using the headers of ${name} in ${folder}")
   add_library(${target} INTERFACE IMPORTED)
   target_include_directories(${target} INTERFACE ${folder})
-  target_compile_definitions(${target} INTERFACE ${arg_DEFINE})
 endfunction()
 
 find_package(Eigen3 QUIET NO_MODULE)
@@ -47,10 +46,16 @@ meshloom_headers(json nlohmann_json::nlohmann_json
 if(NOT SKBUILD)
   find_package(fmt 9 QUIET)
 endif()
-meshloom_headers(fmt fmt::fmt
-  HEADER fmt/format.h WHEEL cmeel.prefix/include DOWNLOADED include DEFINE FMT_HEADER_ONLY
-  FROM GIT_REPOSITORY https://github.com/fmtlib/fmt.git
-       GIT_TAG a33701196adfad74917046096bf5a2aa0ab0bb50)  # 9.1.0
+if(NOT fmt_FOUND)
+  meshloom_headers(fmt fmt::headers
+    HEADER fmt/format.h WHEEL cmeel.prefix/include DOWNLOADED include
+    FROM GIT_REPOSITORY https://github.com/fmtlib/fmt.git
+         GIT_TAG a33701196adfad74917046096bf5a2aa0ab0bb50)  # 9.1.0
+  add_library(meshloom_fmt STATIC cmake/fmt_library.cc)
+  target_link_libraries(meshloom_fmt PRIVATE fmt::headers)
+  add_library(fmt::fmt INTERFACE IMPORTED)
+  target_link_libraries(fmt::fmt INTERFACE fmt::headers meshloom_fmt)
+endif()
 # From version 12, <fmt/core.h> declares fmt::format only on request.
 target_compile_definitions(fmt::fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE)
 
