@@ -4,6 +4,7 @@
 #include <cctype>
 #include <mutex>
 
+#include "core/ffi_convert.h"
 #include "core/ffi_registry.h"
 #include "core/suggest.h"
 #include "relax_like/builder.h"
@@ -30,49 +31,15 @@ namespace ffi {
 
 template <>
 inline constexpr const char* kTypeName<DraftPtr> = "Builder";
-template <>
-inline constexpr const char* kTypeName<SymInt> = "Dim";
-
-template <>
-struct Convert<SymInt> {
-  static SymInt from(const Value& value) {
-    if (const auto* constant = value.get_if<int64_t>()) return *constant;
-    return held<SymInt>(value, "int or Dim");
-  }
-};
-
-template <>
-struct Convert<Location> {
-  static Location from(const Value& value) {
-    if (value.is_none()) return {};
-    const List& parts = held<List>(value, "[file, line, column]");
-    if (parts.size() != 3) value.mismatch("[file, line, column]");
-    return {std::make_shared<const std::string>(parts[0].as<std::string>()),
-            static_cast<int>(parts[1].as<int64_t>()), static_cast<int>(parts[2].as<int64_t>())};
-  }
-};
-
-template <typename T>
-struct Convert<std::pair<std::string, T>> {
-  static std::pair<std::string, T> from(const Value& value) {
-    const List& parts = held<List>(value, "[name, value]");
-    if (parts.size() != 2) value.mismatch("[name, value]");
-    return {parts[0].as<std::string>(), parts[1].as<T>()};
-  }
-};
 
 }  // namespace ffi
 
 namespace {
 
-template <typename T>
-using Named = std::vector<std::pair<std::string, T>>;
+using ffi::Named;
+using ffi::wrap_dim;
 
 // Dimensions
-
-ffi::Value wrap_dim(const SymInt& dim) {
-  return dim.is_constant() ? ffi::Value(dim.constant()) : ffi::Value::object(dim);
-}
 
 ffi::Value combine_dims(const std::string& op, const SymInt& a, const SymInt& b) {
   if (op == "add") return wrap_dim(a + b);
@@ -100,12 +67,6 @@ Shape read_dims(const ffi::Value& value, const Module& module) {
   return dims;
 }
 
-DType read_dtype(const std::string& name) {
-  const std::optional<DType> dtype = parse_dtype(name);
-  if (!dtype) fail("there is no element type named {}", name);
-  return *dtype;
-}
-
 // The parser's location is within `text`; the caller's own says more.
 Sharding read_sharding(const std::string& text, const Module& module) {
   try {
@@ -128,7 +89,7 @@ Attr read_attr(AttrKind kind, const ffi::Value& value, const Module& module) {
     case AttrKind::Ints: return read_dims(value, module);
     case AttrKind::Float: return value.as<double>();
     case AttrKind::String: return value.as<std::string>();
-    case AttrKind::DType: return read_dtype(value.as<std::string>());
+    case AttrKind::DType: return value.as<DType>();
     case AttrKind::Tensor: return value.as<Tensor>().clone();  // the caller may change theirs
     case AttrKind::Sharding: return read_sharding(value.as<std::string>(), module);
     case AttrKind::Kernel:
@@ -231,7 +192,7 @@ ffi::Value add_symbol(const DraftPtr& draft, const Location& where, const std::s
 }
 
 ffi::Value add_param(const DraftPtr& draft, const Location& where, const std::string& name,
-                     const std::string& dtype, const ffi::Value& shape,
+                     DType dtype, const ffi::Value& shape,
                      const std::optional<std::string>& sharding, bool donated) {
   return edit(*draft, where, [&](Module& module, Builder& builder) {
     const Function& function = builder.function();
@@ -239,7 +200,7 @@ ffi::Value add_param(const DraftPtr& draft, const Location& where, const std::st
       if (function.values[param.value].name == name)
         fail("there are two parameters named {}", name);
     }
-    const Type plain{read_dtype(dtype), read_dims(shape, module)};
+    const Type plain{dtype, read_dims(shape, module)};
     const Type type = sharding ? sharded(plain, *sharding, module) : plain;
     return describe(builder.param(name, type, donated), builder);
   });

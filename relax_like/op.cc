@@ -108,7 +108,7 @@ void check_form(const OpCall& call) {
   if (op.arity != kVariadic && std::ssize(call.operands) != op.arity) {
     fail("expected {} operands, got {}", op.arity, call.operands.size());
   }
-  if (std::ssize(call.regions) != op.regions) {
+  if (op.regions != kVariadic && std::ssize(call.regions) != op.regions) {
     fail("expected {} regions, got {}", op.regions, call.regions.size());
   }
   for (const auto& [name, value] : call.attrs) {
@@ -151,7 +151,7 @@ std::vector<Type> infer_types(const OpCall& call) {
 }
 
 tir::KernelPtr kernel_of(const OpCall& call) {
-  if (&call.op == &kCallTir) return call.attr<tir::KernelPtr>("kernel");
+  if (call.op.kernel) return call.op.kernel(call);
   const bool is_table = &call.op == &kConstant && call.attr<Tensor>("value").size() != 1;
   if (!call.op.compute || is_table) return nullptr;
   std::vector<tir::Buffer> inputs;

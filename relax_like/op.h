@@ -54,7 +54,7 @@ struct OpDef {
   int arity = 0;
   // An attribute named "shape" is always the shape of the result.
   std::vector<AttrSpec> attrs;
-  int regions = 0;
+  int regions = 0;  // or kVariadic
   // Operands of different shapes are broadcast as in NumPy by Builder::call.
   bool elementwise = false;
 
@@ -67,6 +67,8 @@ struct OpDef {
   // An indexed op: the element of its one result at `at`. Sharding, fusion, tiling and the
   // interpreter all derive from this. Use kernel_of.
   std::function<tir::Expr(const OpCall&, const std::vector<SymInt>& at)> compute;
+  // In place of `compute`, where one expression is not enough: the whole kernel for these types.
+  std::function<tir::KernelPtr(const OpCall&)> kernel;
   // A ruled op: how it may be split, where its indices cannot say.
   std::function<tir::FactorRule(const OpCall&)> rule;
 
@@ -74,7 +76,7 @@ struct OpDef {
   std::function<Value(Builder&, const std::vector<Value>& operands, const OpCall&)> expand;
 };
 
-// The ops must live for good.
+// The ops must live for good. The registry is safe from several threads.
 struct RegisterOps {
   RegisterOps(std::initializer_list<const OpDef*> ops);
 };
@@ -102,8 +104,8 @@ void check_type(const Type& type);
 // Checks the form, infers the result types and reconciles them with the declared ones.
 std::vector<Type> infer_types(const OpCall& call);
 
-// The kernel that computes `call` on plain tensors of its shapes: the one called by call_tir, or a
-// block made from the op's index expression. Null for other ops.
+// The kernel that computes `call` on plain tensors of its shapes: the op's own, or a block made
+// from its index expression. Null if it has neither.
 tir::KernelPtr kernel_of(const OpCall& call);
 
 // How `call` may be split: by the op's own rule, else by its kernel, else not at all.

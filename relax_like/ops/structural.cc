@@ -70,6 +70,7 @@ const OpDef kCallTir{
           expect_types(types_of(kernel.inputs), plain(call.operands), "takes");
           return types_of(kernel.outputs);
         },
+    .kernel = [](const OpCall& call) { return call.attr<tir::KernelPtr>("kernel"); },
 };
 
 const OpDef kFusion{
