@@ -84,10 +84,13 @@ std::shared_ptr<runtime::Executable> build(Assembly assembly, const tir::Target&
 Compiled compile(const Module& module, const CompileOptions& options) {
   check(options);
   verify(module);
-  if (options.target == "interp") return {interpreted(module), {}};
-  const PassContext context{target_of(options)};
-  Assembly assembly =
-      assemble(run_pass(*remaining_passes(module), module, context), context.target);
+  PassContext context = options.context;
+  if (options.target == "interp") {
+    return {interpreted(options.pipeline ? run_pass(*options.pipeline, module, context) : module),
+            {}};
+  }
+  context.target = target_of(options);
+  Assembly assembly = assemble(lower(module, options.pipeline, context), context.target);
   Compiled compiled;
   for (const KernelSource& kernel : assembly.kernels) {
     compiled.sources[kernel.name] = prelude(context.target, kernel.code) + kernel.code;

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "relax_like/ir.h"
+#include "passes/pass.h"
 #include "runtime/executable.h"
 
 namespace meshloom {
@@ -14,6 +14,8 @@ struct CompileOptions {
   std::string target = "cpu";  // or "interp", "cuda", "cuda-sim"
   std::string arch;            // for "cuda", such as "sm_90"; by default, that of the first GPU
   int64_t vector_bytes = 0;    // for "cpu": 16, 32 or 64; by default, the host's widest
+  PassPtr pipeline;            // by default, default_pipeline(), or no pass for "interp"
+  PassContext context;         // its target counts for "interp" alone
 };
 
 struct Compiled {
@@ -21,7 +23,7 @@ struct Compiled {
   std::map<std::string, std::string> sources;  // by kernel; each compiles alone
 };
 
-// Runs the stages that remain and builds the entry function. "interp" runs no pass.
+// Runs the stages that remain and builds the entry function.
 Compiled compile(const Module& module, const CompileOptions& options);
 
 }  // namespace meshloom

@@ -1,15 +1,19 @@
 #include "relax_like/ffi.h"
 #include "codegen/compile.h"
 #include "core/ffi_registry.h"
+#include "passes/ffi.h"
 #include "runtime/ffi.h"
 
 namespace meshloom {
 namespace {
 
-ffi::Value compile_module(const Module& module, const std::string& target,
-                          const std::optional<std::string>& arch,
-                          std::optional<int64_t> vector_bytes) {
-  const Compiled compiled = compile(module, {target, arch.value_or(""), vector_bytes.value_or(0)});
+ffi::Value compile_with(const Module& module, const std::string& target,
+                        const std::optional<std::string>& arch, std::optional<int64_t> vector_bytes,
+                        const std::optional<PassPtr>& pipeline,
+                        const std::optional<PassContext>& context) {
+  const Compiled compiled =
+      compile(module, {target, arch.value_or(""), vector_bytes.value_or(0),
+                       pipeline.value_or(nullptr), context.value_or(PassContext())});
   ffi::List sources;
   for (const auto& [kernel, source] : compiled.sources) {
     sources.emplace_back(ffi::List{kernel, source});
@@ -17,7 +21,16 @@ ffi::Value compile_module(const Module& module, const std::string& target,
   return ffi::List{ffi::Value::object(compiled.executable), sources};
 }
 
-const ffi::Register kCompile{"codegen.compile", compile_module};
+ffi::Value compile_module(const Module& module, const std::string& target,
+                          const std::optional<std::string>& arch,
+                          std::optional<int64_t> vector_bytes) {
+  return compile_with(module, target, arch, vector_bytes, std::nullopt, std::nullopt);
+}
+
+const ffi::Register kFunctions[] = {
+    {"codegen.compile", compile_module},
+    {"codegen.compile_with", compile_with},
+};
 
 }  // namespace
 }  // namespace meshloom

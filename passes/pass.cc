@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -37,14 +38,76 @@ void check_needs(const Pass& pass, const Module& module) {
   }
 }
 
-void dump(const std::string& name, const Module& module) {
+void dump(std::string name, const Module& module) {
   const char* folder = std::getenv("MESHLOOM_DUMP_DIR");
   if (folder == nullptr || *folder == '\0') return;
   static std::atomic<int> count = 0;
+  std::ranges::replace(name, '/', '_');
   std::error_code ignored;
   std::filesystem::create_directories(folder, ignored);
   const auto path = std::filesystem::path(folder) / fmt::format("{:03}-{}.loom", count++, name);
   if (!(std::ofstream(path) << print(module))) fail("cannot write {}", path.string());
+}
+
+bool is_skipped(const Pass& pass, const Module& module, const PassContext& context) {
+  const auto has_run = [&](const std::string& stage) { return module.has_run(stage); };
+  return std::ranges::count(context.disabled, pass.name) > 0 ||
+         std::ranges::any_of(pass.until, has_run) ||
+         (!pass.stage().empty() && has_run(pass.stage()));
+}
+
+Options options_of(const Pass& pass, const PassContext& context) {
+  Options options = pass.settings;
+  if (const auto found = context.settings.find(pass.name); found != context.settings.end()) {
+    options.insert(found->second.begin(), found->second.end());
+  }
+  for (const OptionSpec& spec : pass.options) {
+    if (options.contains(spec.name)) continue;
+    if (!spec.fallback) fail("{}: the option {} must be given", pass.name, spec.name);
+    options[spec.name] = *spec.fallback;
+  }
+  return check_options(pass.name, pass.options, std::move(options));
+}
+
+Module transform(const Pass& pass, const Module& input, const PassContext& context) {
+  try {
+    return pass.run(input, context);
+  } catch (const InternalError& error) {
+    throw InternalError(fmt::format("{}, in the pass {}", error.what(), pass.name));
+  }
+}
+
+// Records the stage, and lets no invalid module go further.
+Module accept(const Pass& pass, Module output) {
+  const std::string& stage = pass.stage();
+  if (!stage.empty() && !output.has_run(stage)) output.stages.push_back(stage);
+  const auto blame = [&](const std::exception& error) {
+    return fmt::format("{} (in the module that the pass {} returned)", error.what(), pass.name);
+  };
+  try {
+    verify(output);
+  } catch (const Error& error) {
+    throw Error(blame(error));
+  } catch (const InternalError& error) {
+    throw InternalError(blame(error));
+  }
+  dump(pass.name, output);
+  return output;
+}
+
+Module run_watched(const Pass& pass, const Module& input, PassContext context) {
+  context.options = options_of(pass, context);
+  for (const Instrument& instrument : context.instruments) {
+    if (instrument.before) instrument.before(pass, input);
+  }
+  const auto start = std::chrono::steady_clock::now();
+  Module output = transform(pass, input, context);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  output = accept(pass, std::move(output));
+  for (const Instrument& instrument : context.instruments) {
+    if (instrument.after) instrument.after(pass, input, output, taken.count());
+  }
+  return output;
 }
 
 }  // namespace
@@ -81,34 +144,25 @@ std::vector<PassPtr> all_passes() {
 }
 
 Module run_pass(const Pass& pass, const Module& module, const PassContext& context) {
-  if (pass.is_stage && module.has_run(pass.name)) return module;
+  if (is_skipped(pass, module, context)) return module;
   check_needs(pass, module);
-  Module input = module;
-  input.requirements = requirements_of(module);
-  Module output;
-  try {
-    output = pass.run(input, context);
-  } catch (const InternalError& error) {
-    throw InternalError(fmt::format("{}, in the pass {}", error.what(), pass.name));
-  }
-  if (pass.is_stage) output.stages.push_back(pass.name);
-  try {
-    verify(output);
-  } catch (const Error& error) {
-    fail("{} (in the module that the pass {} returned)", error.what(), pass.name);
-  }
-  dump(pass.name, output);
-  return output;
+  Module current = module;
+  current.requirements = requirements_of(module);
+  if (pass.run) return run_watched(pass, current, context);
+  for (const PassPtr& step : pass.steps) current = run_pass(*step, current, context);
+  return accept(pass, std::move(current));
 }
 
-PassPtr sequential(std::vector<PassPtr> passes) {
-  return std::make_shared<const Pass>(
-      Pass{.name = "Sequential",
-           .summary = "Runs passes one after another.",
-           .run = [passes = std::move(passes)](Module module, const PassContext& context) {
-             for (const PassPtr& pass : passes) module = run_pass(*pass, module, context);
-             return module;
-           }});
+PassPtr sequential(const std::vector<PassPtr>& passes) {
+  Pass sequence{.name = "Sequential", .summary = "Runs passes one after another."};
+  for (const PassPtr& pass : passes) {
+    if (pass->run || !pass->stands_for.empty() || !pass->until.empty()) {
+      sequence.steps.push_back(pass);
+    } else {
+      sequence.steps.insert(sequence.steps.end(), pass->steps.begin(), pass->steps.end());
+    }
+  }
+  return std::make_shared<const Pass>(std::move(sequence));
 }
 
 std::function<Module(const Module&, const PassContext&)> for_each_function(

@@ -3,10 +3,12 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "passes/options.h"
 #include "relax_like/ir.h"
 #include "tir/target.h"
 
@@ -15,8 +17,26 @@ namespace meshloom {
 inline constexpr std::array kShardingStages = {"PropagateSharding", "LowerGlobalViewToLocalView",
                                                "LegalizeRedistribute", "LowerDistIR"};
 
+struct Pass;
+using PassPtr = std::shared_ptr<const Pass>;
+
+// Watches each pass that runs, but for sequences. Either hook may be empty.
+struct Instrument {
+  std::function<void(const Pass&, const Module& input)> before;
+  std::function<void(const Pass&, const Module& input, const Module& output, double seconds)> after;
+};
+
 struct PassContext {
   tir::Target target = tir::Target::host();
+  std::map<std::string, Options> settings;  // by pass; they yield to those set on the pass itself
+  std::vector<std::string> disabled;
+  std::vector<Instrument> instruments;
+  Options options;  // all those of the pass that is running
+
+  template <typename T>
+  const T& option(const std::string& name) const {
+    return std::get<T>(options.at(name));
+  }
 };
 
 struct Pass {
@@ -26,10 +46,17 @@ struct Pass {
   std::vector<std::string> needs;
   // A stage is recorded in the module, and does nothing when it is run again.
   bool is_stage = false;
-  std::function<Module(const Module&, const PassContext&)> run;
-};
+  std::vector<OptionSpec> options;
+  std::function<Module(const Module&, const PassContext&)> run;  // empty for a sequence
 
-using PassPtr = std::shared_ptr<const Pass>;
+  // What one use of a pass adds to its definition; see passes/pipeline.h.
+  Options settings;
+  std::vector<PassPtr> steps;      // of a sequence
+  std::vector<std::string> until;  // stages after which it is skipped
+  std::string stands_for;          // the stage that it replaces
+
+  const std::string& stage() const { return is_stage ? name : stands_for; }  // may be empty
+};
 
 // Replaces a pass of the same name, unless that is built in. Safe from several threads, like the
 // lookups.
@@ -41,12 +68,13 @@ struct RegisterPass {
   explicit RegisterPass(Pass pass);  // as built in
 };
 
-// Checks what the pass needs, runs it and verifies its output. If MESHLOOM_DUMP_DIR names a folder,
-// the output is also written there.
+// Checks what the pass needs, runs it between the instruments and verifies its output. If
+// MESHLOOM_DUMP_DIR names a folder, the output is also written there.
 Module run_pass(const Pass& pass, const Module& module, const PassContext& context);
 
-// A pass, not registered, that runs each of `passes` with run_pass.
-PassPtr sequential(std::vector<PassPtr> passes);
+// A pass, not registered, that runs each of `passes` with run_pass. It takes over the steps of the
+// sequences among them.
+PassPtr sequential(const std::vector<PassPtr>& passes);
 
 // The body of a pass that treats each function alone.
 using FunctionTransform =

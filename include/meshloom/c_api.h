@@ -101,6 +101,11 @@ MESHLOOM_API MeshloomStatus meshloom_from_dlpack(struct DLManagedTensorVersioned
 MESHLOOM_API MeshloomStatus meshloom_to_dlpack(MeshloomObject* tensor,
                                                struct DLManagedTensorVersioned** out);
 
+/* Plugins */
+
+/* A plugin defines this, and registers its passes in it. Loading the plugin calls it. */
+MESHLOOM_API MeshloomStatus meshloom_plugin_init(void);
+
 #ifdef __cplusplus
 }
 #endif

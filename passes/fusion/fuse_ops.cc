@@ -21,8 +21,7 @@ namespace {
 
 using Kind = Traits::Kind;
 
-constexpr int kMaxFusionSize = 128;  // not counting values that are free
-constexpr int kMaxFreeCost = 24;     // of a value made from no tensor, such as a causal mask
+constexpr int kMaxFreeCost = 24;  // of a value made from no tensor, such as a causal mask
 constexpr size_t kMaxMoveCopies = 16;
 constexpr int kMaxDivisions = 3;     // each reshape may multiply the size of an index by its rank
 constexpr int kMaxRepeatedCost = 4;  // of the arithmetic that is done again rather than stored
@@ -43,8 +42,9 @@ struct Site {
 
 class Planner {
  public:
-  Planner(const Function& function, const Bindings& typical)
+  Planner(const Function& function, const Bindings& typical, int64_t max_ops)
       : function_(function),
+        max_ops_(max_ops),
         producers_(function.producers()),
         sites_(function.nodes.size()),
         stored_(function.nodes.size()),
@@ -108,8 +108,7 @@ class Planner {
       return false;
     }
     if (free_costs_[i] <= kMaxFreeCost) return true;
-    if (any_site([&](const Site& site) { return sizes_[site.root] >= kMaxFusionSize; }))
-      return false;
+    if (any_site([&](const Site& site) { return sizes_[site.root] >= max_ops_; })) return false;
     if (traits.reduces()) {
       return sites.size() == 1 && sites.begin()->path == 0 && !reduces_[sites.begin()->root];
     }
@@ -157,6 +156,7 @@ class Planner {
   }
 
   const Function& function_;
+  int64_t max_ops_;  // of a fusion, not counting values that are free
   std::vector<int> producers_;
   std::vector<Traits> traits_;
   std::vector<int> free_costs_;
@@ -190,9 +190,11 @@ Value outline(const Function& function, const Planner& plan, Value root, Builder
   return outer.add(kFusion, operands, {}, {}, {body.finish({result})})[0];
 }
 
-FunctionPtr fuse_ops(const Function& original, const Module& module, const PassContext&) {
+FunctionPtr fuse_ops(const Function& original, const Module& module, const PassContext& context) {
+  const auto max_ops = context.option<int64_t>("max_ops");
+  if (max_ops < 1) fail("FuseOps: option max_ops must be at least 1, got {}", max_ops);
   const FunctionPtr function = drop_dead_code(*inline_calls(original));
-  const Planner plan(*function, typical_bindings(module.symbols));
+  const Planner plan(*function, typical_bindings(module.symbols), max_ops);
   // `rewrite` keeps parameters in order, and cannot look up the operands of fused nodes.
   std::vector<Value> moved(function->values.size());
   for (size_t i = 0; i < function->params.size(); ++i) {
@@ -218,6 +220,7 @@ const RegisterPass kRegister{{
     .summary = "Groups ops into fusions, each of which becomes one kernel.",
     .needs = {"LowerDistIR"},
     .is_stage = true,
+    .options = {{"max_ops", OptionType::Int, 128, "A fusion stops growing at this many ops."}},
     .run = for_each_function(fuse_ops),
 }};
 

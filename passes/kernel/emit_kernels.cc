@@ -65,7 +65,8 @@ Emitted emit_kernel(const FunctionPtr& body, const Module& module, const PassCon
   if (const auto update = tir::as_window_update(kernel)) {
     kernel.body = {schedule_update(kernel, *update, loops)};
     kernel.updates = update->base;
-  } else if (fusion.hero() && context.target.kind == tir::Target::Kind::Cpu) {
+  } else if (fusion.hero() && context.option<bool>("tile") &&
+             context.target.kind == tir::Target::Kind::Cpu) {
     if (auto tiled = schedule_matmul(fusion, out, loops)) {
       kernel.body = std::move(*tiled);
     } else if (auto streamed = schedule_reduction(fusion, out, loops)) {
@@ -111,6 +112,8 @@ const RegisterPass kRegister{{
     .summary = "Turns each fusion into a kernel, tiled for the target where there is a schedule.",
     .needs = {"FuseOps"},
     .is_stage = true,
+    .options = {{"tile", OptionType::Bool, true,
+                 "If false, dots and reductions stay blocks, for a schedule of yours."}},
     .run = for_each_function(emit_kernels),
 }};
 

@@ -6,6 +6,7 @@ from ._dim import Dim
 from ._executable import Executable, ShardedTensor, compile
 from ._ffi import Error, InternalError
 from ._module import Module, load, parse, structural_equal
+from ._plugins import load_plugin
 
 __version__ = "0.1.0"
 
@@ -21,6 +22,7 @@ __all__ = [
     "Value",
     "compile",
     "load",
+    "load_plugin",
     "parse",
     "passes",
     "structural_equal",

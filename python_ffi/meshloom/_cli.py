@@ -15,6 +15,7 @@ from . import __version__, _compare, _dtypes, _npz, passes
 from ._executable import compile
 from ._ffi import Error, InternalError
 from ._module import Module, load, parse
+from ._plugins import load_plugin
 
 
 def _read_program(path: str) -> Module:
@@ -55,15 +56,36 @@ def _check(
 
 
 def _opt(options: argparse.Namespace) -> None:
-    module = passes.Sequential(options.passes)(_read_program(options.program))
+    if options.list:
+        _list_passes()
+        return
+    if options.program is None:
+        options.refuse("give a PROGRAM, or --list")
+    try:
+        pipeline = passes.parse_pipeline(options.passes)
+    except Error as error:
+        options.refuse(f"argument --passes: {error}")
+    timing = passes.Timing()
+    instruments: list[passes.Instrument] = [timing]
+    if options.dump is not None:
+        instruments.append(passes.Dump(options.dump))
+    if options.diff:
+        instruments.append(passes.Diff())
+    if options.verify is not None:
+        instruments.append(passes.Verify(**_npz.read(options.verify)))
+    with passes.PassContext(target=options.target, instruments=instruments):
+        module = pipeline(_read_program(options.program))
+    if options.time:
+        print(timing, file=sys.stderr)
     sys.stdout.buffer.write(str(module).encode(errors="surrogateescape"))
 
 
-def _pass_list(text: str) -> list[passes.Pass]:
-    try:
-        return [passes.get(name) for name in text.replace(",", " ").split()]
-    except Error as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _list_passes() -> None:
+    for found in passes.registered():
+        print(f"{found.name:<27} {found.summary}".rstrip())
+        for option in found.options:
+            print(f"  {option!s:<25} {option.summary}".rstrip())
+    print(f"\ncompile runs: {passes.default_pipeline()}")
 
 
 def _tolerance(text: str) -> float:
@@ -79,13 +101,15 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("meshloom", description="A distributed tensor compiler.")
     parser.add_argument("--version", action="version", version=f"meshloom {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    program = argparse.ArgumentParser(add_help=False)
-    program.add_argument(
-        "program", metavar="PROGRAM", help="meshloom text or StableHLO; - for standard input"
+    program = "meshloom text or StableHLO; - for standard input"
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument(
+        "--load", action="append", default=[], metavar="PLUGIN", help="a .py file or shared library"
     )
 
-    run = commands.add_parser("run", parents=[program], help="compile a program and run it")
+    run = commands.add_parser("run", parents=[common], help="compile a program and run it")
     run.set_defaults(command=_run)
+    run.add_argument("program", metavar="PROGRAM", help=program)
     run.add_argument("--inputs", metavar="NPZ", help="arrays by parameter name, or arg0, arg1, ...")
     run.add_argument("--output", metavar="NPZ", help="write the results here, as out0, out1, ...")
     run.add_argument("--expect", metavar="NPZ", help="fail unless the results match these")
@@ -93,9 +117,16 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--atol", type=_tolerance, help="absolute tolerance; by default, by magnitude")
     run.add_argument("--target", default="cpu", choices=["cpu", "cuda", "cuda-sim", "interp"])
 
-    opt = commands.add_parser("opt", parents=[program], help="run passes and print the module")
-    opt.set_defaults(command=_opt)
-    opt.add_argument("--passes", type=_pass_list, default=[], metavar="A,B,C", help="in order")
+    opt = commands.add_parser("opt", parents=[common], help="run passes and print the module")
+    opt.set_defaults(command=_opt, refuse=opt.error)
+    opt.add_argument("program", nargs="?", metavar="PROGRAM", help=program)
+    opt.add_argument("--passes", default="", metavar="A,B(option=1),C", help="in order")
+    opt.add_argument("--list", action="store_true", help="describe every pass, and run none")
+    opt.add_argument("--target", choices=["cpu", "cuda", "cuda-sim"], help="to schedule for")
+    opt.add_argument("--time", action="store_true", help="print how long each pass took")
+    opt.add_argument("--diff", action="store_true", help="print what each pass changed")
+    opt.add_argument("--dump", metavar="FOLDER", help="write the module there after each pass")
+    opt.add_argument("--verify", metavar="NPZ", help="fail if a pass changes the results for these")
     return parser
 
 
@@ -105,6 +136,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     options = _parser().parse_args(arguments)
     try:
+        for plugin in options.load:
+            load_plugin(plugin)
         options.command(options)
         sys.stdout.flush()
     except (Error, InternalError, OSError, MemoryError) as error:

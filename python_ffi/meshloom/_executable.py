@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _dlpack, _dtypes, _ffi
+from . import _dlpack, _dtypes, _ffi, _pass_context
 from ._ffi import Error
-from ._module import Module
+from ._module import Module, expect_module
+from ._pass import Pass, Sequential
 
 
 class ShardedTensor(_ffi.Object, type_name="ShardedTensor"):
@@ -138,12 +139,22 @@ def _shorten(names: Sequence[str], most: int = 8) -> str:
 
 
 def compile(
-    module: Module, target: str = "cpu", *, arch: str | None = None, vector_bytes: int | None = None
+    module: Module,
+    target: str = "cpu",
+    *,
+    arch: str | None = None,
+    vector_bytes: int | None = None,
+    pipeline: Pass | Iterable[Pass] | None = None,
 ) -> Executable:
     """Runs the stages that remain and builds for "cpu", "cuda", "cuda-sim" or "interp".
 
     `arch`, such as "sm_90", lets "cuda" compile with no GPU. `vector_bytes` (16, 32 or 64) makes
-    "cpu" use other vectors than the host's widest.
+    "cpu" use other vectors than the host's widest. `pipeline` runs in place of
+    `passes.default_pipeline()`; "interp" runs no pass unless it is given one.
     """
-    handle, sources = _ffi.call("codegen.compile", module, target, arch, vector_bytes)
+    expect_module(module, "compile")
+    passes = None if pipeline is None else Sequential(pipeline)
+    handle, sources = _ffi.call(
+        "codegen.compile_with", module, target, arch, vector_bytes, passes, _pass_context.current()
+    )
     return Executable(handle, dict(sources))

@@ -64,7 +64,8 @@ def _load_library() -> ctypes.CDLL:
     package = Path(__file__).resolve().parent
     for folder in (package / "lib", package.parents[1] / "build"):
         if (path := folder / "libmeshloom.so").exists():
-            loaded = ctypes.CDLL(str(path))
+            # Global, so that a plugin finds the C API even if it was not linked against it.
+            loaded = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
             for name, (result, *arguments) in _PROTOTYPES.items():
                 entry = getattr(loaded, f"meshloom_{name}")
                 entry.restype, entry.argtypes = result, arguments
@@ -94,6 +95,11 @@ class Object:
         self = cls.__new__(cls)
         self._handle = handle
         return self
+
+    def _share(self, other: Object) -> None:
+        """Makes a new instance refer to the same object as `other`."""
+        library.meshloom_retain(other._handle)
+        self._handle = other._handle
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not finalizing():  # by then, this module's globals may be gone

@@ -15,6 +15,13 @@ class Module(_ffi.Object, type_name="Module"):
         return str(_ffi.call("ir.print", self, False))
 
 
+def expect_module(value: object, taker: str) -> None:
+    if not isinstance(value, Module):
+        is_source = isinstance(value, (str, bytes, os.PathLike))
+        hint = "; read text with meshloom.parse, or a file with meshloom.load" * is_source
+        raise _ffi.Error(f"{taker} takes a Module, got {type(value).__name__}{hint}")
+
+
 def parse(text: str | bytes, file: str = "<text>") -> Module:
     """Reads meshloom text or StableHLO. Locations name `file`."""
     module: Module = _ffi.call("ir.parse", text, file)

@@ -1,73 +1,62 @@
-"""Passes. Each one in the registry appears here as a constructor: `passes.PropagateSharding()`."""
+"""Passes. Each one in the registry appears here as a constructor: `passes.FuseOps(max_ops=4)`."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
-from typing import overload
+from collections.abc import Callable
 
 from . import _ffi
-from ._module import Module
+from ._instruments import Diff, Dump, Timing, Verify
+from ._pass import Option, Pass, Sequential, default_pipeline, get, parse_pipeline, registered
+from ._pass_context import Instrument, OptionValue, PassContext, PassRun, current_target
+from ._pass_decorators import function_pass, kernel_pass, module_pass
 
-__all__ = ["Pass", "Sequential", "get", "module_pass"]
-
-_Transform = Callable[[Module], Module]
-
-
-class Pass(_ffi.Object, type_name="Pass"):
-    """A function from module to module, whose output is verified."""
-
-    def __call__(self, module: Module) -> Module:
-        output: Module = _ffi.call("passes.run", self, module)
-        return output
-
-
-def get(name: str) -> Pass:
-    """The registered pass of this name."""
-    found: Pass = _ffi.call("passes.get", name)
-    return found
-
-
-def Sequential(passes: Iterable[Pass]) -> Pass:  # noqa: N802
-    """A pass that runs each of `passes` in turn."""
-    pipeline: Pass = _ffi.call("passes.sequential", list(passes))
-    return pipeline
-
-
-@overload
-def module_pass(function: _Transform, *, name: str | None = None) -> Pass: ...
-@overload
-def module_pass(*, name: str | None = None) -> Callable[[_Transform], Pass]: ...
-def module_pass(
-    function: _Transform | None = None, *, name: str | None = None
-) -> Pass | Callable[[_Transform], Pass]:
-    """Registers a function as a pass, under `name` or its own, in place of any of that name."""
-
-    def register(function: _Transform) -> Pass:
-        pass_name = name or function.__name__
-        summary = (inspect.getdoc(function) or "").partition("\n")[0]
-
-        def run(module: Module) -> Module | None:
-            output: object = function(module)
-            return output if isinstance(output, Module) else None  # the library names the pass
-
-        registered: Pass = _ffi.call("passes.register", pass_name, summary, _ffi.callback(run))
-        return registered
-
-    return register if function is None else register(function)
+__all__ = [
+    "Diff",
+    "Dump",
+    "Instrument",
+    "Option",
+    "Pass",
+    "PassContext",
+    "PassRun",
+    "Sequential",
+    "Timing",
+    "Verify",
+    "current_target",
+    "default_pipeline",
+    "function_pass",
+    "get",
+    "kernel_pass",
+    "module_pass",
+    "parse_pipeline",
+    "registered",
+]
 
 
-def __getattr__(name: str) -> Callable[[], Pass]:
+def _parameter(option: Option) -> inspect.Parameter:
+    default = inspect.Parameter.empty if option.default is None else option.default
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=option.type
+    )
+
+
+def __getattr__(name: str) -> Callable[..., Pass]:
     try:
         found = get(name)
     except _ffi.Error as error:
         raise AttributeError(str(error)) from None
 
-    def construct() -> Pass:
-        return found
+    def construct(*unexpected: object, **options: OptionValue) -> Pass:
+        if unexpected:
+            raise _ffi.Error(f"{name} takes options by name; to run it, write {name}()(module)")
+        return found.with_options(**options)
 
+    lines = "\n".join(f"{option}  {option.summary}".rstrip() for option in found.options)
     construct.__name__ = construct.__qualname__ = name
-    construct.__doc__ = dict(_ffi.call("passes.list"))[name]
+    construct.__doc__ = f"{found.summary}\n\n{lines}".strip()
+    construct.__dict__["__signature__"] = inspect.Signature(
+        [_parameter(option) for option in found.options], return_annotation=Pass
+    )
     return construct
 
 

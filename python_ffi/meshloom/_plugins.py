@@ -1,0 +1,25 @@
+"""Code from outside the package that registers passes, ops or functions."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from . import _ffi
+
+
+def load_plugin(path: str | os.PathLike[str]) -> None:
+    """Runs a .py file, or opens a shared library and calls its `meshloom_plugin_init`."""
+    file = Path(path)
+    if not file.is_file():
+        raise _ffi.Error(f"{file}: there is no such file")
+    if file.suffix != ".py":
+        _ffi.call("runtime.load_plugin", os.fspath(file))
+        return
+    spec = importlib.util.spec_from_file_location(f"meshloom_plugin_{file.stem}", file)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
