@@ -1,6 +1,6 @@
 """meshloom runs a tensor program on a mesh of devices, from a few sharding annotations."""
 
-from . import passes
+from . import passes, tir
 from ._builder import Builder, Mesh, Value
 from ._dim import Dim
 from ._executable import Executable, ShardedTensor, compile
@@ -26,4 +26,5 @@ __all__ = [
     "parse",
     "passes",
     "structural_equal",
+    "tir",
 ]
