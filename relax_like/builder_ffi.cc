@@ -1,43 +1,18 @@
-// The graph builder as the C API sees it. A value crosses as its number, a sharding as its text,
-// and a dimension as an int, its text, or a Dim object.
-#include <algorithm>
-#include <cctype>
-#include <mutex>
+// The graph builder as the C API sees it. A value crosses as its number.
+#include "relax_like/builder_ffi.h"
 
-#include "core/ffi_convert.h"
 #include "core/ffi_registry.h"
-#include "core/suggest.h"
-#include "relax_like/builder.h"
-#include "relax_like/ffi.h"
-#include "relax_like/text/parser.h"
+#include "relax_like/ffi_convert.h"
+#include "relax_like/ops/structural.h"
+#include "relax_like/subscript.h"
 #include "relax_like/verifier.h"
 
 namespace meshloom {
 namespace {
 
-// A module of one function, under construction.
-struct Draft {
-  explicit Draft(const std::string& name) : builder(name) {}
-
-  std::mutex mutex;
-  Module module;
-  Builder builder;
-};
-using DraftPtr = std::shared_ptr<Draft>;
-
-}  // namespace
-
-namespace ffi {
-
-template <>
-inline constexpr const char* kTypeName<DraftPtr> = "Builder";
-
-}  // namespace ffi
-
-namespace {
-
 using ffi::Named;
 using ffi::wrap_dim;
+using Numbers = std::vector<int64_t>;
 
 // Dimensions
 
@@ -52,84 +27,34 @@ ffi::Value combine_dims(const std::string& op, const SymInt& a, const SymInt& b)
 
 ffi::Value print_dim(const SymInt& dim) { return dim.str(); }
 
-// Types and attributes
+// Values
 
-SymInt read_dim(const ffi::Value& value, const Module& module) {
-  const auto* text = value.get_if<std::string>();
-  return text != nullptr ? parse_sym_int(*text, module) : value.as<SymInt>();
-}
-
-Shape read_dims(const ffi::Value& value, const Module& module) {
-  const auto* items = value.get_if<ffi::List>();
-  if (items == nullptr) return {read_dim(value, module)};
-  Shape dims;
-  for (const ffi::Value& item : *items) dims.push_back(read_dim(item, module));
-  return dims;
-}
-
-// The parser's location is within `text`; the caller's own says more.
-Sharding read_sharding(const std::string& text, const Module& module) {
-  try {
-    return parse_sharding(text, module);
-  } catch (const Error& error) {
-    const std::string_view message = error.what();
-    fail("in {}: {}", text, error.located() ? message.substr(message.find(": ") + 2) : message);
-  }
-}
-
-Type sharded(const Type& type, const std::string& sharding, const Module& module) {
-  Sharding layout = read_sharding(sharding, module);
-  layout.check(type.rank());
-  return type.with(std::move(layout));
-}
-
-Attr read_attr(AttrKind kind, const ffi::Value& value, const Module& module) {
-  switch (kind) {
-    case AttrKind::Int: return read_dim(value, module);
-    case AttrKind::Ints: return read_dims(value, module);
-    case AttrKind::Float: return value.as<double>();
-    case AttrKind::String: return value.as<std::string>();
-    case AttrKind::DType: return value.as<DType>();
-    case AttrKind::Tensor: return value.as<Tensor>().clone();  // the caller may change theirs
-    case AttrKind::Sharding: return read_sharding(value.as<std::string>(), module);
-    case AttrKind::Kernel:
-    case AttrKind::Function: break;
-  }
-  fail("kernels and functions can be given only in the text format");
-}
-
-Attrs read_attrs(const OpDef& op, const Named<ffi::Value>& given, const Module& module) {
-  Attrs attrs;
-  for (const auto& [name, value] : given) {
-    const auto spec = std::ranges::find(op.attrs, name, &AttrSpec::name);
-    if (spec == op.attrs.end()) {
-      std::vector<std::string> known(op.attrs.size());
-      std::ranges::transform(op.attrs, known.begin(), &AttrSpec::name);
-      fail("{}: there is no attribute named {}{}", op.name, name, suggestion(name, known));
-    }
-    try {
-      attrs.insert_or_assign(name, read_attr(spec->kind, value, module));
-    } catch (const Error& error) {
-      fail("{}: {}: {}", op.name, name, error.what());
-    }
-  }
-  return attrs;
-}
-
-std::vector<Value> read_values(const std::vector<int64_t>& numbers, const Builder& builder) {
-  for (const int64_t number : numbers) {
-    if (number < 0 || number >= std::ssize(builder.function().values)) {
-      fail("the builder has no value {}", number);
-    }
-  }
-  return {numbers.begin(), numbers.end()};
+Value read_value(int64_t number, const Builder& builder) {
+  return read_values({number}, builder.function())[0];
 }
 
 ffi::Value describe(Value value, const Builder& builder) {
   const Type type = builder.type_of(value);
-  ffi::List shape(type.rank());
-  std::ranges::transform(type.shape, shape.begin(), wrap_dim);
-  return ffi::List{value, std::string(name_of(type.dtype)), shape};
+  return ffi::List{value, std::string(name_of(type.dtype)), wrap_dims(type.shape)};
+}
+
+ffi::Value describe(const std::vector<Value>& values, const Builder& builder) {
+  ffi::List items;
+  for (const Value value : values) items.push_back(describe(value, builder));
+  return items;
+}
+
+Subscript read_subscript(const ffi::Value& item, const Builder& builder) {
+  if (item.is_none()) return NewDimension();
+  if (const auto* text = item.get_if<std::string>(); text != nullptr && *text == "...") {
+    return Ellipsis();
+  }
+  const auto* parts = item.get_if<ffi::List>();
+  if (parts == nullptr) return item.as<SymInt>();
+  if (parts->size() == 1) return Positions{read_value(parts->at(0).as<int64_t>(), builder)};
+  if (parts->size() != 3) item.mismatch("[number] or [start, stop, step]");
+  return Range{parts->at(0).as<std::optional<SymInt>>(), parts->at(1).as<std::optional<SymInt>>(),
+               parts->at(2).as<std::optional<int64_t>>().value_or(1)};
 }
 
 // The builder
@@ -137,41 +62,40 @@ ffi::Value describe(Value value, const Builder& builder) {
 template <typename Action>
 ffi::Value edit(Draft& draft, const Location& where, const Action& action) {
   const std::scoped_lock lock(draft.mutex);
-  draft.builder.set_location(where);
-  return located_at(where, [&]() -> ffi::Value { return action(draft.module, draft.builder); });
-}
-
-void check_identifier(const std::string& name) {
-  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  if (name.empty() || (name[0] >= '0' && name[0] <= '9') || !std::ranges::all_of(name, allowed)) {
-    fail("expected a name of letters, digits and underscores, got \"{}\"", name);
-  }
+  return located_at(where, [&]() -> ffi::Value {
+    if (!draft.builder) fail("the builder of a mutation can be used only while a node is visited");
+    draft.builder->set_location(draft.location.known() ? draft.location : where);
+    return action(draft.module, *draft.builder);
+  });
 }
 
 // Takes new meshes and symbols only once they verify, so that a refusal leaves nothing behind.
-void declare(Module& module, Module extended) {
+void declare(Draft& draft, Module extended) {
+  if (draft.is_nested) fail("a region or a mutation cannot declare a mesh or a symbol");
   Module trial = extended;
   trial.functions = {Builder("main").finish({})};
   verify(trial);
-  module = std::move(extended);
+  draft.module = std::move(extended);
 }
 
-ffi::Value create(const std::string& name) {
-  return ffi::Value::object(std::make_shared<Draft>(name));
+DraftPtr new_draft(const std::string& name, const Module& module, const Location& where = {}) {
+  auto draft = std::make_shared<Draft>();
+  draft->module = {.meshes = module.meshes, .symbols = module.symbols};
+  draft->builder = std::make_shared<Builder>(name, where);
+  return draft;
+}
+
+ffi::Value create(const std::string& name) { return ffi::Value::object(new_draft(name, {})); }
+
+ffi::Value create_like(const std::string& name, const Module& module) {
+  return ffi::Value::object(new_draft(name, module));
 }
 
 ffi::Value add_mesh(const DraftPtr& draft, const Location& where, const std::string& name,
                     const Named<int64_t>& axes) {
-  return edit(*draft, where, [&](Module& module, Builder&) {
-    check_identifier(name);
-    Mesh mesh{.name = name};
-    for (const auto& [axis, size] : axes) {
-      check_identifier(axis);
-      mesh.dims.push_back({axis, size});
-    }
-    Module extended = module;
-    extended.meshes.push_back(std::make_shared<const Mesh>(std::move(mesh)));
-    declare(module, std::move(extended));
+  return edit(*draft, where, [&](Module extended, Builder&) {
+    extended.meshes.push_back(read_mesh(name, axes));
+    declare(*draft, std::move(extended));
     return ffi::Value();
   });
 }
@@ -179,14 +103,13 @@ ffi::Value add_mesh(const DraftPtr& draft, const Location& where, const std::str
 ffi::Value add_symbol(const DraftPtr& draft, const Location& where, const std::string& name,
                       std::optional<int64_t> min, std::optional<int64_t> max,
                       std::optional<int64_t> multiple, std::optional<int64_t> typical) {
-  return edit(*draft, where, [&](Module& module, Builder&) {
+  return edit(*draft, where, [&](Module extended, Builder&) {
     check_identifier(name);
     const Symbol usual;
-    Module extended = module;
     extended.symbols.push_back({name, min.value_or(usual.min), max.value_or(usual.max),
                                 multiple.value_or(usual.multiple),
                                 typical.value_or(usual.typical)});
-    declare(module, std::move(extended));
+    declare(*draft, std::move(extended));
     return wrap_dim(SymInt::symbol(name));
   });
 }
@@ -194,53 +117,138 @@ ffi::Value add_symbol(const DraftPtr& draft, const Location& where, const std::s
 ffi::Value add_param(const DraftPtr& draft, const Location& where, const std::string& name,
                      DType dtype, const ffi::Value& shape,
                      const std::optional<std::string>& sharding, bool donated) {
-  return edit(*draft, where, [&](Module& module, Builder& builder) {
+  return edit(*draft, where, [&](const Module& module, Builder& builder) {
+    if (draft->is_nested) fail("a region or a mutation cannot add a parameter");
     const Function& function = builder.function();
     for (const Param& param : function.params) {
       if (function.values[param.value].name == name)
         fail("there are two parameters named {}", name);
     }
-    const Type plain{dtype, read_dims(shape, module)};
-    const Type type = sharding ? sharded(plain, *sharding, module) : plain;
+    Type type{dtype, read_dims(shape, module)};
+    if (sharding) type.sharding = read_sharding(*sharding, module, type.rank());
     return describe(builder.param(name, type, donated), builder);
+  });
+}
+
+ffi::Value add_node(const DraftPtr& draft, const Location& where, const std::string& name,
+                    const Numbers& numbers, const Named<ffi::Value>& attrs, const ffi::List& types,
+                    const std::vector<FunctionRef>& bodies) {
+  return edit(*draft, where, [&](const Module& module, Builder& builder) {
+    const OpDef& op = op_named(name);
+    std::vector<Type> declared;
+    for (const ffi::Value& type : types) declared.push_back(read_type(type, module));
+    std::vector<FunctionPtr> regions;
+    for (const FunctionRef& body : bodies) regions.push_back(body.function);
+    return describe(builder.call(op, read_values(numbers, builder.function()),
+                                 read_attrs(op, attrs, module), declared, regions),
+                    builder);
   });
 }
 
 // With a sharding, the result is declared as the first operand's type in that layout.
 ffi::Value add_op(const DraftPtr& draft, const Location& where, const std::string& name,
-                  const std::vector<int64_t>& numbers, const Named<ffi::Value>& attrs,
+                  const Numbers& numbers, const Named<ffi::Value>& attrs,
                   const std::optional<std::string>& sharding) {
-  return edit(*draft, where, [&](Module& module, Builder& builder) {
-    const OpDef& op = op_named(name);
-    const std::vector<Value> operands = read_values(numbers, builder);
-    std::vector<Type> declared;
-    if (sharding) {
-      if (operands.empty()) fail("{}: a sharding needs an operand", name);
-      declared.push_back(sharded(builder.type_of(operands[0]), *sharding, module));
-    }
-    ffi::List results;
-    for (const Value result : builder.call(op, operands, read_attrs(op, attrs, module), declared)) {
-      results.push_back(describe(result, builder));
-    }
-    return results;
+  ffi::List types;
+  if (sharding) {
+    types.push_back(edit(*draft, where, [&](const Module&, const Builder& builder) {
+      if (numbers.empty()) fail("{}: a sharding needs an operand", name);
+      const Type type = builder.type_of(read_value(numbers[0], builder));
+      return ffi::List{std::string(name_of(type.dtype)), wrap_dims(type.shape), *sharding};
+    }));
+  }
+  return add_node(draft, where, name, numbers, attrs, types, {});
+}
+
+ffi::Value add_subscript(const DraftPtr& draft, const Location& where, int64_t number,
+                         const ffi::List& items) {
+  return edit(*draft, where, [&](const Module& module, Builder& builder) {
+    std::vector<Subscript> subscripts;
+    for (const ffi::Value& item : items) subscripts.push_back(read_subscript(item, builder));
+    const Value value = read_value(number, builder);
+    return describe(subscript(builder, value, subscripts, Facts(module.symbols)), builder);
   });
 }
 
-ffi::Value finish(const DraftPtr& draft, const Location& where,
-                  const std::vector<int64_t>& results) {
+ffi::Value type_of(const DraftPtr& draft, int64_t number) {
+  return edit(*draft, {}, [&](const Module&, const Builder& builder) {
+    return wrap_type(builder.type_of(read_value(number, builder)));
+  });
+}
+
+ffi::Value counterpart(const DraftPtr& draft, int64_t old) {
+  return edit(*draft, {}, [&](const Module&, const Builder&) {
+    const std::vector<Value>* table = draft->counterparts;
+    if (table == nullptr) fail("the builder belongs to no mutation");
+    if (old < 0 || old >= std::ssize(*table)) fail("the function has no value {}", old);
+    if ((*table)[old] < 0) fail("a value is used before the node that defines it");
+    return (*table)[old];
+  });
+}
+
+ffi::Value begin_region(const DraftPtr& draft, const Location& where, const std::string& name,
+                        const Numbers& operands) {
+  return edit(*draft, where, [&](const Module& module, const Builder& outer) {
+    const OpDef& op = op_named(name);
+    const DraftPtr region = new_draft(op.name, module, where);
+    region->is_nested = true;
+    region->location = draft->location;
+    std::vector<Value> params;
+    for (const Value operand : read_values(operands, outer.function())) {
+      const Type type = outer.type_of(operand);
+      params.push_back(region->builder->param("", &op == &kLocal ? type.shard() : type.plain()));
+    }
+    return ffi::List{ffi::Value::object(region), describe(params, *region->builder)};
+  });
+}
+
+FunctionPtr finished(Builder builder, const Numbers& results) {
+  return builder.finish(read_values(results, builder.function()));
+}
+
+ffi::Value finish_region(const DraftPtr& draft, const Location& where, const Numbers& results) {
   return edit(*draft, where, [&](const Module& module, const Builder& builder) {
-    Module finished = module;
-    finished.functions = {Builder(builder).finish(read_values(results, builder))};
-    verify(finished);
-    return ffi::Value::object(std::move(finished));
+    return ffi::Value::object(
+        FunctionRef{std::make_shared<const Module>(module), finished(builder, results)});
+  });
+}
+
+ffi::Value finish(const DraftPtr& draft, const Location& where, const Numbers& results) {
+  return edit(*draft, where, [&](Module module, const Builder& builder) {
+    if (draft->is_nested) fail("a region or a mutation ends by returning its values");
+    module.functions = {finished(builder, results)};
+    verify(module);
+    return ffi::Value::object(std::move(module));
   });
 }
 
 const ffi::Register kFunctions[] = {
-    {"dim.combine", combine_dims}, {"dim.print", print_dim},       {"builder.create", create},
-    {"builder.mesh", add_mesh},    {"builder.symbol", add_symbol}, {"builder.param", add_param},
-    {"builder.op", add_op},        {"builder.finish", finish},
+    {"dim.combine", combine_dims},
+    {"dim.print", print_dim},
+    {"builder.create", create},
+    {"builder.create_like", create_like},
+    {"builder.mesh", add_mesh},
+    {"builder.symbol", add_symbol},
+    {"builder.param", add_param},
+    {"builder.op", add_op},
+    {"builder.node", add_node},
+    {"builder.subscript", add_subscript},
+    {"builder.type", type_of},
+    {"builder.counterpart", counterpart},
+    {"builder.begin_region", begin_region},
+    {"builder.finish_region", finish_region},
+    {"builder.finish", finish},
 };
 
 }  // namespace
+
+std::vector<Value> read_values(const Numbers& numbers, const Function& function) {
+  for (const int64_t number : numbers) {
+    if (number < 0 || number >= std::ssize(function.values)) {
+      fail("the function has no value {}", number);
+    }
+  }
+  return {numbers.begin(), numbers.end()};
+}
+
 }  // namespace meshloom

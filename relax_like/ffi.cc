@@ -1,9 +1,7 @@
 #include "relax_like/ffi.h"
 
-#include <array>
-
 #include "core/ffi_registry.h"
-#include "relax_like/op.h"
+#include "relax_like/ffi_convert.h"
 #include "relax_like/structural_equal.h"
 #include "relax_like/text/parser.h"
 #include "relax_like/text/printer.h"
@@ -19,28 +17,28 @@ ffi::Value print_text(const Module& module, bool locations) { return print(modul
 
 ffi::Value are_equal(const Module& a, const Module& b) { return structural_equal(a, b); }
 
-ffi::Value describe(const AttrSpec& attr) {
-  constexpr std::array kKinds = {"int",    "ints",     "float",  "string",  "dtype",
-                                 "tensor", "sharding", "kernel", "function"};
-  static_assert(kKinds.size() == std::variant_size_v<Attr>);
-  return ffi::List{attr.name, kKinds.at(static_cast<size_t>(attr.kind)), attr.optional};
+ffi::Value describe(const OpDef& op) {
+  ffi::List attrs;
+  for (const AttrSpec& attr : op.attrs) {
+    attrs.emplace_back(ffi::List{attr.name, name_of(attr.kind), attr.optional});
+  }
+  return ffi::List{op.name, op.summary, op.arity, op.elementwise, attrs};
 }
 
 ffi::Value list_ops() {
   ffi::List ops;
-  for (const OpDef* op : all_ops()) {
-    ffi::List attrs;
-    for (const AttrSpec& attr : op->attrs) attrs.push_back(describe(attr));
-    ops.emplace_back(ffi::List{op->name, op->summary, op->arity, op->elementwise, attrs});
-  }
+  for (const OpDef* op : all_ops()) ops.push_back(describe(*op));
   return ops;
 }
 
+ffi::Value get_op(const std::string& name) {
+  const OpDef& op = op_named(name);
+  return ffi::List{describe(op), op.regions};
+}
+
 const ffi::Register kFunctions[] = {
-    {"ir.parse", parse_text},
-    {"ir.print", print_text},
-    {"ir.structural_equal", are_equal},
-    {"ir.list_ops", list_ops},
+    {"ir.parse", parse_text},  {"ir.print", print_text}, {"ir.structural_equal", are_equal},
+    {"ir.list_ops", list_ops}, {"ir.get_op", get_op},
 };
 
 }  // namespace

@@ -128,6 +128,23 @@ def test_builds_what_the_text_says():
         (lambda g, x: g.mesh("other", model=0), "model"),
         (lambda g, x: g.symbol("n", min=3, max=2), "n"),
         (lambda g, x: g.symbol("a b"), "letters, digits"),
+        (lambda g, x: x[3], "index 3 is outside dimension 0"),
+        (lambda g, x: x[:, -5], "index -5 is outside dimension 1"),
+        (lambda g, x: x[0, 0, 0], "too many"),
+        (lambda g, x: x[..., ...], "one ellipsis"),
+        (lambda g, x: x[::0], "step"),
+        (lambda g, x: x[x > 0], "must be integers"),
+        (lambda g, x: x[[0], [1]], "only one tensor"),
+        (lambda g, x: x[0.5], "expected int"),
+        (lambda g, x: x.sum(2), "outside a tensor of rank 2"),
+        (lambda g, x: x.max(1, keepdims=True), "axis="),
+        (lambda g, x: x.annotate_sharding("S[2]"), "below 2"),
+        (lambda g, x: x.exp(types="f32[3]"), "declared as f32[3]"),
+        (lambda g, x: g.fusion(x, lambda a: a + x), "a region sees only its parameters"),
+        (lambda g, x: g.fusion(x, lambda a: None), "got None"),
+        (lambda g, x: g.fusion(x), "expected 1 regions"),
+        (lambda g, x: g.call_tir(x), "kernel is missing"),
+        (lambda g, x: g.call_tir(x, kernel="k"), "expected Kernel"),
     ],
 )
 def test_a_mistake_is_reported_at_the_users_line(mistake, message):
@@ -150,3 +167,120 @@ def test_a_collective_names_the_line_that_caused_it():
     whole, line = x.redistribute(mesh[None]), inspect.currentframe().f_lineno
     (collective,) = ml.compile(g.finish(whole)).report()["collectives"]
     assert collective["source"].startswith(f"{__file__}:{line}:")
+
+
+def test_numbers_alone_take_the_wider_kind():
+    g = ml.Builder()
+    mask = g.param("x", "f32", X.shape) > 0
+    results = g.select(mask, 1, 0.5), g.select(mask, 1, 2), g.select(mask, np.float16(1), 0)
+    expected = [(0.5, np.float32), (2, np.int32), (0, np.float16)]
+    for got, (other, dtype) in zip(run(g.finish(*results), X), expected, strict=True):
+        np.testing.assert_array_equal(got, np.where(X > 0, 1, other).astype(dtype), strict=True)
+
+
+def test_a_dimension_is_a_number_beside_a_value():
+    g = ml.Builder()
+    n = g.symbol("n")
+    x = g.param("x", "f32", (n, 4))
+    np.testing.assert_allclose(run(g.finish((n + 1) * x / n), X)[0], 4 * X / 3)
+
+
+CUBE = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
+IDS = np.array([[2, -1], [0, -3]], np.int8)
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: x[1],
+        lambda x: x[-1, -2, 3],
+        lambda x: x[1:, ::2, :-1],
+        lambda x: x[::-1, -2::-2],
+        lambda x: x[..., None, 1],
+        lambda x: x[None, :, 1, ...],
+        lambda x: x[:, IDS, ::-1],
+        lambda x: x[1:, 0, [4, 0]],
+        lambda x: x[x.shape[0] - 2 :],
+        lambda x: x[()],
+        lambda x: x.T,
+        lambda x: x.sum(),
+        lambda x: x.sum(1) + x.mean(1),
+        lambda x: x - x.mean(axis=(0, -1), keepdims=True),
+        lambda x: x.max(axis=-1, keepdims=True) - x.min(axis=0) + x.max(),
+        lambda x: (x / 16).prod(2),
+        lambda x: (x > 7).sum(axis=0),
+    ],
+)
+def test_indices_and_reductions_mean_what_they_do_in_numpy(formula, symbolic):
+    g = ml.Builder()
+    shape = (g.symbol("n"), g.symbol("m"), 5) if symbolic else CUBE.shape
+    (got,) = ml.compile(g.finish(formula(g.param("x", "f32", shape))), "interp")(CUBE)
+    assert got.shape == formula(CUBE).shape
+    np.testing.assert_allclose(got, formula(CUBE), rtol=1e-6)
+
+
+def test_random_slices_agree_with_numpy():
+    random = np.random.default_rng(0)
+    bounds = [None, *range(-7, 8)]
+    steps = [None, 1, 2, 3, -1, -2, -7]
+    indices = [
+        tuple(slice(*random.choice(bounds, 2), random.choice(steps)) for _ in range(2))
+        for _ in range(200)
+    ]
+    g = ml.Builder()
+    x = g.param("x", "f32", CUBE.shape)
+    for index, got in zip(indices, run(g.finish(*(x[i] for i in indices)), CUBE), strict=True):
+        np.testing.assert_array_equal(got, CUBE[index], strict=True)
+
+
+def test_a_symbolic_slice_is_checked_at_the_call():
+    g = ml.Builder()
+    n = g.symbol("n")
+    module = g.finish(g.param("x", "f32", (n,)) + g.constant(ROW)[:n])
+    np.testing.assert_array_equal(run(module, ROW[:3])[0], 2 * ROW[:3])
+    with pytest.raises(ml.Error, match="slice"):
+        run(module, np.ones(5, np.float32))
+
+
+@pytest.mark.parametrize("spelling", ["@m[R, S[0]]", "R, S[0]", "b, _", "@m[b, _]"])
+def test_a_sharding_has_several_spellings(spelling):
+    g = ml.Builder()
+    mesh = g.mesh("m", a=2, b=2)
+    x = g.param("x", "f32", (8, 4), spelling)
+    values = x, x.annotate_sharding(spelling), x.redistribute(mesh["R", "S[0]"])
+    for value in (*values, x.exp(types=ml.Type("f32", (8, 4), spelling))):
+        assert value.type == ml.Type(np.float32, (8, 4), mesh["b", None])
+        assert value.type.sharding.dims == (("b",), ())
+
+
+def test_builds_regions_calls_and_collectives():
+    half = ml.Builder("half")
+    callee = half.finish(half.param("a", "f32", (4, 2)) / 2)
+    g = ml.Builder()
+    mesh = g.mesh("m", d=2)
+    x = g.param("x", "f32", (4, 2), mesh["d", None])
+    y = g.local(x, regions=[lambda shard: -shard], types=[x.type])
+    g.op("ccl.allgather", y, over=mesh["d"], dim=0)
+    module = g.finish(*g.fusion(x, g.call(callee, x), lambda a, b: (a * b, b)))
+    text = """
+        mesh @m = [d=2]
+        func @half(%a: f32[4, 2]) { %two = constant(value=f32(2)) %h = div(%a, %two) return %h }
+        func @main(%x: f32[4, 2] on @m[d, _]) {
+          %y = local(%x) : f32[4, 2] on @m[d, _] { (%s: f32[2, 2]) %n = neg(%s) return %n }
+          %all = ccl.allgather(%y, over=@m[d], dim=0)
+          %h = call(%x, callee=@half)
+          %p, %q = fusion(%x, %h) { (%a: f32[4, 2], %b: f32[4, 2]) %c = mul(%a, %b) return %c, %b }
+          return %p, %q
+        }"""
+    assert ml.structural_equal(module, ml.parse(text))
+
+
+def test_ops_have_signatures():
+    g = ml.Builder()
+    x = g.param("x", "f32", X.shape)
+    assert list(inspect.signature(g.slice).parameters) == ["x", "start", "shape", "stride", "types"]
+    assert list(inspect.signature(x.softmax).parameters) == ["dim", "types"]
+    assert all(inspect.signature(getattr(g, name)) for name in dir(g) if name[0] != "_")
+    with pytest.raises(AttributeError, match="did you mean softmax"):
+        x.sofmax()
