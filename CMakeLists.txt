@@ -3,6 +3,7 @@ project(meshloom VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MESHLOOM_TESTS "Build the C++ tests" OFF)
 option(MESHLOOM_WERROR "Treat warnings as errors" OFF)
+option(MESHLOOM_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -17,6 +18,15 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # The time of a run is spent in generated code, so the library is built for a short build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
+
+if(MESHLOOM_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  # Instrumented code takes several times as long to optimise.
+  set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1")
+  add_compile_options(${sanitizers})
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers})
+endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
@@ -35,8 +45,10 @@ target_link_libraries(meshloom_core PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_
 target_link_libraries(meshloom_runtime PRIVATE nlohmann_json::nlohmann_json)
 target_link_libraries(meshloom_tir PRIVATE Eigen3::Eigen)
 # Collectives and the reference matmul are the library's only hot loops.
-target_compile_options(meshloom_runtime PRIVATE -O2)
-set_source_files_properties(tir/contraction_eigen.cc PROPERTIES COMPILE_OPTIONS -O2)
+if(NOT MESHLOOM_SANITIZE)
+  target_compile_options(meshloom_runtime PRIVATE -O2)
+  set_source_files_properties(tir/contraction_eigen.cc PROPERTIES COMPILE_OPTIONS -O2)
+endif()
 
 meshloom_link_layers(meshloom codegen)
 target_include_directories(meshloom INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -19,15 +19,21 @@
 
 namespace meshloom::api {
 
+class Value;
+
 class Error : public std::runtime_error {
  public:
-  Error(MeshloomStatus status, const std::string& message)
-      : std::runtime_error(message), status_(status) {}
+  Error(MeshloomStatus status, const std::string& message,
+        std::shared_ptr<const Value> cause = nullptr)
+      : std::runtime_error(message), status_(status), cause_(std::move(cause)) {}
 
   MeshloomStatus status() const { return status_; }
+  // What a failing callback left, such as a Python exception. May be null.
+  const Value* cause() const { return cause_.get(); }
 
  private:
   MeshloomStatus status_;
+  std::shared_ptr<const Value> cause_;
 };
 
 inline void check(MeshloomStatus status) {
@@ -85,8 +91,10 @@ class Value {
   Value operator()(const Arguments&... arguments) const {
     const std::vector<Value> values{Value(arguments)...};
     Value result;
-    check(meshloom_call(object(), borrow(values).data(), std::ssize(values), &result.raw_));
-    return result;
+    const MeshloomStatus status =
+        meshloom_call(object(), borrow(values).data(), std::ssize(values), &result.raw_);
+    if (status == MESHLOOM_OK) return result;
+    throw Error(status, meshloom_last_error(), std::make_shared<const Value>(std::move(result)));
   }
 
  private:
@@ -113,7 +121,8 @@ inline Value function(const std::string& name) {
 
 using Callback = std::function<Value(const std::vector<Value>& arguments)>;
 
-// `callback` as a function. What it throws reaches the caller as an Error with the same message.
+// `callback` as a function. What it throws reaches the caller as an Error with the same message
+// and cause.
 inline Value make_function(Callback callback) {
   const auto invoke = [](void* context, const MeshloomValue* arguments, int64_t count,
                          MeshloomValue* result) {
@@ -121,6 +130,9 @@ inline Value make_function(Callback callback) {
       const std::vector<Value> values(arguments, arguments + count);
       *result = (*static_cast<Callback*>(context))(values).release();
       return MESHLOOM_OK;
+    } catch (const Error& error) {
+      if (error.cause() != nullptr) *result = Value(*error.cause()).release();
+      return meshloom_fail(error.what());
     } catch (const std::exception& error) {
       return meshloom_fail(error.what());
     } catch (...) {

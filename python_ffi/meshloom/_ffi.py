@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import numbers
 import operator
+import struct
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, TypeVar
 
@@ -30,17 +32,11 @@ class InternalError(Exception):
 _OK, _ERROR, _INTERNAL_ERROR, _CALLBACK_ERROR = range(4)
 _NONE, _INT, _FLOAT, _STRING, _LIST, _OBJECT = range(6)
 
+# A MeshloomValue is a kind, a size and a word. `struct` handles it much faster than ctypes would.
+_VALUE, _REAL_VALUE, _HEAD = struct.Struct("qqq"), struct.Struct("qqd"), struct.Struct("qq")
+_Slot = ctypes.c_char * _VALUE.size
 
-class _Payload(ctypes.Union):
-    _fields_ = (("integer", c_int64), ("real", c_double), ("pointer", c_void_p))
-
-
-class _Value(ctypes.Structure):
-    _anonymous_ = ("payload",)
-    _fields_ = (("kind", c_int64), ("size", c_int64), ("payload", _Payload))
-
-
-_Callback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_int64, POINTER(_Value))
+_Callback = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_int64, c_void_p)
 _Finalizer = ctypes.CFUNCTYPE(None, c_void_p)
 _OUT = POINTER(c_void_p)
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
@@ -49,11 +45,11 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "retain": (None, c_void_p),
     "release": (None, c_void_p),
     "type_name": (c_char_p, c_void_p),
-    "copy_value": (c_int, POINTER(_Value), POINTER(_Value)),
-    "release_value": (None, POINTER(_Value)),
+    "copy_value": (c_int, c_void_p, c_void_p),
+    "release_value": (None, c_void_p),
     "create_function": (c_int, _Callback, c_void_p, _Finalizer, _OUT),
     "get_function": (c_int, c_char_p, _OUT),
-    "call": (c_int, c_void_p, POINTER(_Value), c_int64, POINTER(_Value)),
+    "call": (c_int, c_void_p, c_char_p, c_int64, c_char_p),
     "from_dlpack": (c_int, c_void_p, _OUT),
     "to_dlpack": (c_int, c_void_p, _OUT),
 }
@@ -120,17 +116,7 @@ class Function(Object, type_name="Function"):
     """A function of the registry, or a callback."""
 
     def __call__(self, *arguments: object) -> Any:
-        alive: list[object] = []
-        values = _pack_all(arguments, alive)
-        result = _Value()
-        try:
-            status = library.meshloom_call(self._handle, values, len(arguments), result)
-            if status == _CALLBACK_ERROR and result.kind == _OBJECT and result.pointer in _causes:
-                raise _causes.pop(result.pointer).exception
-            check(status)
-            return _unpack(result)
-        finally:
-            library.meshloom_release_value(result)
+        return _apply(self._handle, arguments)
 
 
 def check(status: int) -> None:
@@ -155,55 +141,85 @@ def _function_named(name: str) -> Function:
 
 def call(name: str, *arguments: object) -> Any:
     """Calls a function of the registry."""
-    return _function_named(name)(*arguments)
+    return _apply(_function_named(name)._handle, arguments)
 
 
-def _pack_all(items: Sequence[object], alive: list[object]) -> ctypes.Array[_Value]:
-    values = (_Value * len(items))()
-    for index, item in enumerate(items):
-        _pack(item, values[index], alive)
-    return values
+def _apply(function: int | None, arguments: Sequence[object]) -> Any:
+    alive: list[bytes] = []
+    result = _Slot()
+    status = library.meshloom_call(function, _pack(arguments, alive), len(arguments), result)
+    kind, size, word = _VALUE.unpack(result)
+    if status == _OK:  # the commonest results need no release
+        if kind == _INT:
+            return word
+        if kind == _OBJECT:
+            return _wrap(word)
+    try:
+        if status == _CALLBACK_ERROR and kind == _OBJECT and word in _causes:
+            raise _causes.pop(word).exception
+        check(status)
+        return _unpack(kind, size, word)
+    finally:
+        library.meshloom_release_value(result)
 
 
-def _pack(item: object, value: _Value, alive: list[object]) -> None:
-    """Fills `value`, which borrows from `item` and from what is added to `alive`."""
-    if isinstance(item, Object):
-        value.kind, value.pointer = _OBJECT, item._handle
-    elif isinstance(item, (int, numbers.Integral)):
-        value.kind, value.integer = _INT, operator.index(item)
-        if value.integer != item:
-            raise Error(f"{item} does not fit in 64 bits")
-    elif isinstance(item, (str, bytes)):
-        data = item.encode(errors="surrogateescape") if isinstance(item, str) else item
-        alive.append(data)
-        value.kind, value.size = _STRING, len(data)
-        value.pointer = ctypes.cast(c_char_p(data), c_void_p)
-    elif isinstance(item, (list, tuple, range)):
-        alive.append(items := _pack_all(item, alive))
-        value.kind, value.size, value.pointer = _LIST, len(item), ctypes.addressof(items)
-    elif isinstance(item, numbers.Real):
-        value.kind, value.real = _FLOAT, float(item)
-    elif item is not None:
-        raise Error(f"meshloom cannot use a value of type {type(item).__name__} here")
+def _pack(items: Sequence[object], alive: list[bytes]) -> bytes:
+    """An array of values, which borrows from `items` and from what is added to `alive`."""
+    values = []
+    for item in items:
+        if isinstance(item, Object):
+            value = _VALUE.pack(_OBJECT, 0, item._handle or 0)
+        elif isinstance(item, int):
+            value = _pack_integer(item)
+        elif isinstance(item, (str, bytes)):
+            data = item.encode("utf-8", "surrogateescape") if isinstance(item, str) else item
+            value = _pack_pointer(_STRING, len(data), data, alive)
+        elif item is None:
+            value = _VALUE.pack(_NONE, 0, 0)
+        elif isinstance(item, (list, tuple, range)):
+            value = _pack_pointer(_LIST, len(item), _pack(item, alive), alive)
+        elif isinstance(item, numbers.Integral):
+            value = _pack_integer(operator.index(item))
+        elif isinstance(item, numbers.Real):
+            value = _REAL_VALUE.pack(_FLOAT, 0, float(item))
+        else:
+            raise Error(f"meshloom cannot use a value of type {type(item).__name__} here")
+        values.append(value)
+    return b"".join(values)
+
+
+def _pack_integer(integer: int) -> bytes:
+    try:
+        return _VALUE.pack(_INT, 0, integer)
+    except struct.error:
+        raise Error(f"{integer} does not fit in 64 bits") from None
+
+
+def _pack_pointer(kind: int, size: int, data: bytes, alive: list[bytes]) -> bytes:
+    alive.append(data)
+    return _HEAD.pack(kind, size) + c_char_p(data)  # whose buffer holds the address of `data`
+
+
+def _wrap(handle: int) -> Object:
+    return Object._classes.get(library.meshloom_type_name(handle), Object)._adopt(handle)
 
 
 def _unpack_all(address: int, count: int) -> list[Any]:
-    return [_unpack(item) for item in (_Value * count).from_address(address)] if count else []
+    values = _VALUE.iter_unpack(ctypes.string_at(address, count * _VALUE.size) if count else b"")
+    return [word if kind == _INT else _unpack(kind, size, word) for kind, size, word in values]
 
 
-def _unpack(value: _Value) -> Any:
-    kind = value.kind
-    if kind == _OBJECT:
-        handle = value.pointer
-        library.meshloom_retain(handle)
-        return Object._classes.get(library.meshloom_type_name(handle), Object)._adopt(handle)
-    if kind == _LIST:
-        return _unpack_all(value.pointer, value.size)
+def _unpack(kind: int, size: int, word: int) -> Any:
     if kind == _STRING:
-        return ctypes.string_at(value.pointer, value.size).decode(errors="surrogateescape")
-    if kind == _INT:
-        return value.integer
-    return value.real if kind == _FLOAT else None
+        return ctypes.string_at(word, size).decode("utf-8", "surrogateescape")
+    if kind == _LIST:
+        return _unpack_all(word, size)
+    if kind == _OBJECT:
+        library.meshloom_retain(word)
+        return _wrap(word)
+    if kind == _FLOAT:
+        return _REAL_VALUE.unpack(_VALUE.pack(kind, size, word))[2]
+    return word if kind == _INT else None
 
 
 class _Cause:
@@ -229,19 +245,19 @@ def callback(function: Callable[..., object]) -> Function:
     return Function._adopt(output_of(library.meshloom_create_function, invoke, context, finalize))
 
 
-def _give(item: object, result: ctypes._Pointer[_Value]) -> None:
-    borrowed = _Value()
-    alive: list[object] = []
-    _pack(item, borrowed, alive)
-    check(library.meshloom_copy_value(borrowed, result))
+def _give(item: object, result: int) -> None:
+    alive: list[bytes] = []
+    check(library.meshloom_copy_value(_pack([item], alive), result))
 
 
-def _invoke(context: int, arguments: int, count: int, result: ctypes._Pointer[_Value]) -> Any:
+def _invoke(context: int, arguments: int, count: int, result: int) -> Any:
     try:
         _give(_callbacks[context](*_unpack_all(arguments, count)), result)
     except BaseException as exception:
         _give(_cause_for(exception), result)
-        message = f"{type(exception).__name__}: {exception}"
+        message = type(exception).__name__
+        with contextlib.suppress(Exception):  # its __str__ may fail too
+            message += f": {exception}"
         return library.meshloom_fail(message.encode(errors="backslashreplace"))
     return _OK
 

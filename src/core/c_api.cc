@@ -118,8 +118,10 @@ const char* meshloom_type_name(const MeshloomObject* object) {
 
 MeshloomStatus meshloom_copy_value(const MeshloomValue* value, MeshloomValue* out) {
   return guarded([&] {
-    const Value copy = Value::from_c(*required(value, "value"));
-    *required(out, "out") = copy.to_c();
+    const MeshloomValue borrowed = value != nullptr ? *value : MeshloomValue{};  // may be `out`
+    MeshloomValue& copy = output(out, "out");
+    required(value, "value");
+    copy = Value::from_c(borrowed).to_c();
   });
 }
 

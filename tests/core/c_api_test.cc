@@ -58,6 +58,9 @@ TEST(CApi, NamesTheWrongArgument) {
 
 TEST(CApi, RefusesNullPointers) {
   const auto function = api::function("test.repeat");
+  const auto callback = [](void*, const MeshloomValue*, int64_t, MeshloomValue*) {
+    return MESHLOOM_OK;
+  };
   MeshloomValue result;
   MeshloomObject* object = nullptr;
   DLManagedTensorVersioned* managed = nullptr;
@@ -72,7 +75,10 @@ TEST(CApi, RefusesNullPointers) {
            meshloom_register_function(nullptr, function.object()),
            meshloom_create_function(nullptr, nullptr, nullptr, &object),
            meshloom_copy_value(nullptr, &result),
+           meshloom_copy_value(&result, nullptr),
+           meshloom_create_function(callback, nullptr, nullptr, nullptr),
            meshloom_from_dlpack(nullptr, &object),
+           meshloom_to_dlpack(function.object(), nullptr),
            meshloom_to_dlpack(nullptr, &managed),
            meshloom_to_dlpack(function.object(), &managed),
        }) {
@@ -86,8 +92,9 @@ TEST(CApi, RefusesMalformedValues) {
   for (const MeshloomValue& value :
        {MeshloomValue{99, 0, {}}, MeshloomValue{MESHLOOM_OBJECT, 0, {}},
         MeshloomValue{MESHLOOM_STRING, 3, {}}, MeshloomValue{MESHLOOM_LIST, -1, {}}, cycle}) {
-    MeshloomValue copy;
+    MeshloomValue copy = value;
     EXPECT_EQ(meshloom_copy_value(&value, &copy), MESHLOOM_ERROR);
+    EXPECT_EQ(copy.kind, MESHLOOM_NONE);
   }
 }
 
@@ -108,6 +115,10 @@ TEST(CApi, ReturnsTheCauseOfAFailedCallback) {
   EXPECT_EQ(meshloom_call(api::function("test.call_back").object(), &argument, 1, &cause),
             MESHLOOM_CALLBACK_ERROR);
   EXPECT_STREQ(meshloom_last_error(), "no luck");
+  EXPECT_EQ(api::Value(cause).integer(), 42);
+
+  const auto outer = api::make_function([&](const Values&) { return api::Value(argument)(); });
+  EXPECT_EQ(meshloom_call(outer.object(), nullptr, 0, &cause), MESHLOOM_CALLBACK_ERROR);
   EXPECT_EQ(api::Value(cause).integer(), 42);
   meshloom_release_value(&argument);
 }
