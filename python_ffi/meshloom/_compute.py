@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _dtypes, _ffi
-from ._builder import _CallSite
 from ._dim import Dim
 from ._ffi import Error
 from ._kernel import Buffer, Kernel, buffer_from
+from ._location import CallSite
 
 Operand: TypeAlias = "Expr | Dim | float"
 
@@ -23,12 +23,12 @@ def _located(name: str, *arguments: object) -> Any:
     try:
         return _ffi.call(name, *arguments)
     except Error:
-        with _CallSite():
+        with CallSite():
             raise
 
 
 def _refuse(message: str) -> NoReturn:
-    with _CallSite():
+    with CallSite():
         raise Error(message)
 
 
@@ -129,7 +129,7 @@ def symbol(name: str) -> Dim:
 
 def placeholder(shape: Sequence[Dim | int], dtype: DTypeLike = "f32", name: str = "x") -> Tensor:
     """An input of a kernel."""
-    with _CallSite():
+    with CallSite():
         tensor: Tensor = _ffi.call("tir.placeholder", name, _dtypes.name_of(dtype), _many(shape))
     return tensor
 
@@ -164,14 +164,14 @@ def kernel(
     inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], name: str = "kernel"
 ) -> Kernel:
     """The kernel that computes `outputs`. The tensors on the way become its temporaries."""
-    with _CallSite() as where:
+    with CallSite() as where:
         made: Kernel = _ffi.call("tir.kernel", where, name, _many(inputs), _many(outputs))
     return made
 
 
 def cast(value: Operand, dtype: DTypeLike) -> Expr:
     """`value` as another type. A number gives a constant."""
-    with _CallSite():
+    with CallSite():
         result: Expr = _ffi.call("tir.cast", _dtypes.name_of(dtype), _operand(value))
     return result
 
