@@ -8,6 +8,7 @@
 #include "passes/memory/storage.h"
 #include "relax_like/op.h"
 #include "relax_like/ops/distributed.h"
+#include "relax_like/ops/extern.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/signature.h"
 #include "tir/text/printer.h"
@@ -88,11 +89,26 @@ class Assembler {
                      returned ? 0 : static_cast<int>(slots[i]), call.results[i].bytes());
     }
     if (node.op == &kCallTir) return add_launches(node, call);
+    if (node.op == &kCallExtern) {
+      program().instructions.emplace_back(runtime::Extern{call.attr<std::string>("function"),
+                                                          operands_of(node.operands),
+                                                          operands_of(node.results)});
+      return;
+    }
     runtime::Collective collective = collective_of(call);
     collective.input = buffer_of(node.operands[0]);
     collective.output = buffer_of(node.results[0]);
     collective.source = node.location.str();
     program().instructions.emplace_back(std::move(collective));
+  }
+
+  std::vector<runtime::Extern::Operand> operands_of(const std::vector<Value>& values) const {
+    std::vector<runtime::Extern::Operand> operands;
+    for (const Value value : values) {
+      const Type& type = function_.type_of(value);
+      operands.push_back({buffer_of(value), type.dtype, type.shape});
+    }
+    return operands;
   }
 
   const Emitted& emitted(const tir::Kernel& kernel) {

@@ -4,9 +4,11 @@
 
 #include "relax_like/op.h"
 #include "relax_like/ops/distributed.h"
+#include "relax_like/ops/extern.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/signature.h"
 #include "relax_like/spmd_reference.h"
+#include "runtime/extern_call.h"
 #include "tir/interpreter.h"
 
 namespace meshloom {
@@ -118,6 +120,16 @@ class Interpreter {
     if (&call.op == &kConstant) return {call.attr<Tensor>("value")};
     if (&call.op == &kReshape)
       return {operands[0].reshaped(evaluate(call.results[0].shape, symbols_))};
+    if (&call.op == &kCallExtern) {
+      std::vector<Tensor> inputs;
+      for (const Tensor& operand : operands) inputs.push_back(operand.clone());
+      std::vector<Tensor> outputs;
+      for (const Type& type : call.results) {
+        outputs.emplace_back(type.dtype, evaluate(type.shape, symbols_));
+      }
+      runtime::call_extern(call.attr<std::string>("function"), inputs, outputs);
+      return outputs;
+    }
     const tir::KernelPtr kernel = kernel_of(call);
     ensure(kernel != nullptr, "an op that is not structural has a kernel");
     symbols_[kRank] = rank;

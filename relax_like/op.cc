@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
 #include <set>
 
 #include "core/suggest.h"
@@ -13,9 +14,14 @@ namespace {
 
 constexpr size_t kMaxRank = 26;
 
-std::map<std::string, const OpDef*, std::less<>>& registry() {
-  static std::map<std::string, const OpDef*, std::less<>> ops;
-  return ops;
+struct Registry {
+  std::mutex mutex;
+  std::map<std::string, const OpDef*, std::less<>> ops;
+};
+
+Registry& registry() {
+  static Registry instance;
+  return instance;
 }
 
 int64_t constant_of(const SymInt& value, std::string_view name) {
@@ -76,27 +82,32 @@ tir::Buffer OpCall::input(size_t i) const {
   return {fmt::format("x{}", i), operands[i].dtype, operands[i].shape};
 }
 
-void register_op(const OpDef& op) { registry()[op.name] = &op; }
+void register_op(const OpDef& op) {
+  const std::scoped_lock lock(registry().mutex);
+  registry().ops[op.name] = &op;
+}
 
 RegisterOps::RegisterOps(std::initializer_list<const OpDef*> ops) {
   for (const OpDef* op : ops) register_op(*op);
 }
 
 const OpDef* find_op(std::string_view name) {
-  const auto found = registry().find(name);
-  return found == registry().end() ? nullptr : found->second;
+  const std::scoped_lock lock(registry().mutex);
+  const auto found = registry().ops.find(name);
+  return found == registry().ops.end() ? nullptr : found->second;
 }
 
 const OpDef& op_named(std::string_view name) {
   if (const OpDef* op = find_op(name)) return *op;
   std::vector<std::string> names;
-  for (const auto& [known, op] : registry()) names.push_back(known);
+  for (const OpDef* op : all_ops()) names.push_back(op->name);
   fail("there is no op named {}{}", name, suggestion(name, names));
 }
 
 std::vector<const OpDef*> all_ops() {
+  const std::scoped_lock lock(registry().mutex);
   std::vector<const OpDef*> ops;
-  for (const auto& [name, op] : registry()) ops.push_back(op);
+  for (const auto& [name, op] : registry().ops) ops.push_back(op);
   return ops;
 }
 
@@ -164,6 +175,10 @@ tir::KernelPtr kernel_of(const OpCall& call) {
 tir::FactorRule factor_rule(const OpCall& call) {
   if (call.op.rule) return call.op.rule(call);
   if (const tir::KernelPtr kernel = kernel_of(call)) return tir::factors_of(*kernel);
+  return unsplit_rule(call);
+}
+
+tir::FactorRule unsplit_rule(const OpCall& call) {
   tir::FactorRule rule;
   for (const Type& type : call.operands) rule.operands.emplace_back(type.rank(), tir::kNoFactor);
   for (const Type& type : call.results) rule.results.emplace_back(type.rank(), tir::kNoFactor);

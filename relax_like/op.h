@@ -110,5 +110,6 @@ tir::KernelPtr kernel_of(const OpCall& call);
 
 // How `call` may be split: by the op's own rule, else by its kernel, else not at all.
 tir::FactorRule factor_rule(const OpCall& call);
+tir::FactorRule unsplit_rule(const OpCall& call);
 
 }  // namespace meshloom

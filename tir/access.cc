@@ -1,19 +1,12 @@
 #include "tir/access.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "tir/traverse.h"
 
 namespace meshloom::tir {
 namespace {
-
-// The reduction that is the whole of `value`. A narrow float may be accumulated in f32.
-const Reduce* as_reduction(const Expr& value) {
-  const Expr inner = strip_cast(value);
-  return (inner.dtype() == accumulator_of(value.dtype()) ? inner : value).as<Reduce>();
-}
 
 std::vector<Load> loads_of(const Expr& value, const std::string& buffer) {
   std::vector<Load> loads;
@@ -113,21 +106,6 @@ class FactorFinder {
   FactorRule rule_;
 };
 
-// The iterators that index `load`, if each dimension is read at a different one over all of it.
-std::optional<std::set<std::string>> plain_iters(const Load& load, const Buffer& buffer,
-                                                 const std::map<std::string, SymInt>& extents) {
-  std::set<std::string> names;
-  for (size_t d = 0; d < load.indices.size(); ++d) {
-    if (buffer.shape[d] == 1) continue;
-    const std::string* name = load.indices[d].as_symbol();
-    if (name == nullptr || !extents.contains(*name) || extents.at(*name) != buffer.shape[d] ||
-        !names.insert(*name).second) {
-      return std::nullopt;
-    }
-  }
-  return names;
-}
-
 void split_conjunction(const Expr& condition, std::vector<Expr>& parts) {
   const auto* apply = condition.as<Apply>();
   if (apply == nullptr || apply->prim != Prim::And) return parts.push_back(condition);
@@ -166,6 +144,25 @@ FactorRule factors_of(const Kernel& kernel) {
   return rule;
 }
 
+const Reduce* as_reduction(const Expr& value) {
+  const Expr inner = strip_cast(value);
+  return (inner.dtype() == accumulator_of(value.dtype()) ? inner : value).as<Reduce>();
+}
+
+std::optional<std::set<std::string>> plain_iters(const Load& load, const Buffer& buffer,
+                                                 const std::vector<Iter>& iters) {
+  std::set<std::string> names;
+  for (size_t d = 0; d < load.indices.size(); ++d) {
+    if (buffer.shape[d] == 1) continue;
+    const std::string* name = load.indices[d].as_symbol();
+    if (name == nullptr || std::ranges::count(iters, Iter{*name, buffer.shape[d]}) == 0 ||
+        !names.insert(*name).second) {
+      return std::nullopt;
+    }
+  }
+  return names;
+}
+
 const Load* as_move(const Expr& value) {
   const auto* scope = value.as<Let>();
   return (scope != nullptr ? scope->body : value).as<Load>();
@@ -188,11 +185,10 @@ std::optional<Contraction> as_contraction(const Kernel& kernel) {
   const auto* rhs = strip_cast(term->args[1]).as<Load>();
   if (lhs == nullptr || rhs == nullptr) return {};
 
-  std::map<std::string, SymInt> extents;
-  for (const Iter& iter : block->iters) extents[iter.name] = iter.extent;
-  for (const Iter& iter : sum->iters) extents[iter.name] = iter.extent;
-  const auto left = plain_iters(*lhs, kernel.input(lhs->buffer), extents);
-  const auto right = plain_iters(*rhs, kernel.input(rhs->buffer), extents);
+  std::vector<Iter> iters = block->iters;
+  iters.insert(iters.end(), sum->iters.begin(), sum->iters.end());
+  const auto left = plain_iters(*lhs, kernel.input(lhs->buffer), iters);
+  const auto right = plain_iters(*rhs, kernel.input(rhs->buffer), iters);
   if (!left || !right) return {};
 
   Contraction found{*lhs, *rhs, sum->body.dtype()};

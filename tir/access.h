@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,14 @@ struct FactorRule {
 // A dimension of an input belongs to an iterator when every read of it is at exactly that iterator,
 // over its whole extent. A kernel that is not a single block has no factors.
 FactorRule factors_of(const Kernel& kernel);
+
+// The reduction that is the whole of `value`, or null. A narrow float may be accumulated in f32.
+const Reduce* as_reduction(const Expr& value);
+
+// The names of the iterators that index `load`, if each dimension of `buffer` is read at a different
+// one of `iters`, over all of it.
+std::optional<std::set<std::string>> plain_iters(const Load& load, const Buffer& buffer,
+                                                 const std::vector<Iter>& iters);
 
 // The load, if `value` only moves an element, perhaps after computing its position. Else null.
 const Load* as_move(const Expr& value);

@@ -109,10 +109,15 @@ class Lowering {
 
   std::vector<Value> compute_shard(Builder& region, const Node& node, const Split& split,
                                    std::vector<Value> shards) const {
-    if (split.is_whole()) return region.add(*node.op, shards, node.attrs, {}, node.regions);
     const OpCall call = OpCall::of(function_, node);
-    if (node.op == &kReshape) {
-      return {reshape_shard(region, shards[0], call.results[0].shard().shape)};
+    std::vector<Type> results = call.results;
+    for (Type& type : results) type = type.shard();
+    if (node.op == &kReshape && !split.is_whole()) {
+      return {reshape_shard(region, shards[0], results[0].shape)};
+    }
+    // An op that brings its own rule promises to work on shards as it does on whole tensors.
+    if (split.is_whole() || node.op->rule) {
+      return region.add(*node.op, shards, node.attrs, results, node.regions);
     }
     const tir::KernelPtr kernel = kernel_of(call);
     for (const int f : padded_sums(*kernel, split, facts_)) zero_padding(region, split, f, shards);

@@ -12,6 +12,7 @@
 #include "passes/distributed/stage.h"
 #include "passes/graph/dead_code.h"
 #include "passes/graph/inline_calls.h"
+#include "passes/graph/open_kernels.h"
 #include "relax_like/builder.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
@@ -354,7 +355,7 @@ class Propagation {
 };
 
 FunctionPtr propagate_sharding(const Function& function, const Module& module) {
-  const FunctionPtr flat = inline_calls(function);
+  const FunctionPtr flat = open_kernels(*inline_calls(function), module);
   return drop_dead_code(*Propagation(*flat, module).run());
 }
 

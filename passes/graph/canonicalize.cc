@@ -1,11 +1,12 @@
-// Canonicalize: inlines calls, drops ops that change nothing, folds transposes into dots, merges
-// equal nodes and removes dead ones.
+// Canonicalize: inlines calls, takes users' kernels apart, drops ops that change nothing, folds
+// transposes into dots, merges equal nodes and removes dead ones.
 #include <algorithm>
 #include <map>
 #include <tuple>
 
 #include "passes/graph/dead_code.h"
 #include "passes/graph/inline_calls.h"
+#include "passes/graph/open_kernels.h"
 #include "passes/pass.h"
 #include "relax_like/builder.h"
 #include "relax_like/ops/einsum.h"
@@ -93,9 +94,10 @@ class Simplifier {
   std::map<std::tuple<std::string, std::vector<Value>, uint64_t>, std::vector<size_t>> seen_;
 };
 
-FunctionPtr canonicalize(const Function& function, const Module&, const PassContext&) {
-  const FunctionPtr inlined = inline_calls(function);
-  return drop_dead_code(*rewrite(*inlined, Simplifier(*inlined)));
+FunctionPtr canonicalize(const Function& function, const Module& module, const PassContext&) {
+  FunctionPtr flat = inline_calls(function);
+  if (module.stages.empty()) flat = open_kernels(*flat, module);
+  return drop_dead_code(*rewrite(*flat, Simplifier(*flat)));
 }
 
 const RegisterPass kRegister{{

@@ -8,8 +8,6 @@
 #include "passes/memory/storage.h"
 #include "passes/pass.h"
 #include "relax_like/builder.h"
-#include "relax_like/ops/distributed.h"
-#include "relax_like/ops/structural.h"
 
 namespace meshloom {
 namespace {
@@ -48,7 +46,7 @@ FunctionPtr plan_memory(const Function& function, const Module& module, const Pa
       function,
       [&](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
         Node planned = node;
-        if (node.op == &kCallTir || is_collective(*node.op)) {
+        if (std::ranges::count(node.op->attrs, "slots", &AttrSpec::name) > 0) {
           Shape slots;
           for (const Value result : node.results) {
             int slot = -1;

@@ -7,6 +7,7 @@
 #include "core/format.h"
 #include "core/overloaded.h"
 #include "runtime/collective.h"
+#include "runtime/extern_call.h"
 
 namespace meshloom::runtime {
 namespace {
@@ -42,6 +43,24 @@ class Device {
     run_.platform.copy(run_.rank, address(copy.to), address(copy.from), step.size);
   }
 
+  void execute(const Extern& call, const Plan::Step& step) const {
+    auto shape = step.shapes.begin();
+    std::vector<Tensor> inputs;
+    for (const Extern::Operand& input : call.inputs) {
+      const Tensor& host = inputs.emplace_back(input.dtype, *shape++);
+      if (host.size() == 0) continue;
+      run_.platform.download(run_.rank, host.data(), address(input.buffer), host.bytes());
+    }
+    std::vector<Tensor> outputs;
+    for (const Extern::Operand& output : call.outputs) outputs.emplace_back(output.dtype, *shape++);
+    call_extern(call.function, inputs, outputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor& host = outputs[i];
+      if (host.size() == 0) continue;
+      run_.platform.upload(run_.rank, address(call.outputs[i].buffer), host.data(), host.bytes());
+    }
+  }
+
  private:
   std::byte* address(BufferId buffer) const { return run_.frame.address(run_.rank, buffer); }
 
@@ -58,6 +77,7 @@ std::string describe(const Program& program, const Instruction& instruction) {
                                collective.source.empty() ? "" : " at ", collective.source);
           },
           [](const Copy& /*copy*/) { return std::string("a copy"); },
+          [](const Extern& call) { return "the function " + call.function; },
       },
       instruction);
 }
@@ -65,7 +85,8 @@ std::string describe(const Program& program, const Instruction& instruction) {
 }  // namespace
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if there is no memory left to report a failure
-void run_device(const DeviceRun& run) noexcept {
+std::exception_ptr run_device(const DeviceRun& run) noexcept {
+  std::exception_ptr foreign;
   const std::vector<Instruction>& instructions = run.program.instructions;
   const std::vector<Plan::Step>& steps = run.plan.steps[run.rank];
   size_t i = 0;
@@ -78,12 +99,14 @@ void run_device(const DeviceRun& run) noexcept {
   } catch (const std::exception& error) {
     run.communicator.abort(fmt::format("rank {} failed in {}: {}", run.rank,
                                        describe(run.program, instructions[i]), error.what()));
+    if (is_foreign(error)) foreign = std::current_exception();
   }
   try {
     run.platform.synchronize(run.rank);
   } catch (const std::exception& error) {
     run.communicator.abort(fmt::format("rank {} failed: {}", run.rank, error.what()));
   }
+  return foreign;
 }
 
 }  // namespace meshloom::runtime

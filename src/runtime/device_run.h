@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 
 #include "runtime/communicator.h"
 #include "runtime/frame.h"
@@ -21,7 +22,8 @@ struct DeviceRun {
 };
 
 // Returns when the device is idle. A failure aborts the communicator, with a reason that names the
-// rank and the instruction; the other devices then stop too.
-void run_device(const DeviceRun& run) noexcept;
+// rank and the instruction; the other devices then stop too. What the user's own function threw is
+// returned as well.
+std::exception_ptr run_device(const DeviceRun& run) noexcept;
 
 }  // namespace meshloom::runtime

@@ -8,6 +8,7 @@
 #include "runtime/arguments.h"
 #include "runtime/crew.h"
 #include "runtime/device_run.h"
+#include "runtime/extern_call.h"
 #include "runtime/locks.h"
 #include "runtime/report.h"
 #include "runtime/settings.h"
@@ -60,6 +61,7 @@ class Executor final : public Executable {
   }
 
   std::vector<ShardedTensorPtr> call(const std::vector<Argument>& arguments) override {
+    refuse_inside_extern();
     const std::lock_guard lock(call_mutex());
     const Plan& plan = plan_for(arguments);
     check_donations(signature(), arguments);
@@ -98,11 +100,15 @@ class Executor final : public Executable {
 
   void run(const Plan& plan, const Frame& frame, Crew& crew) {
     Communicator communicator(signature().devices, crew.occupancy(), timeout_);
+    std::vector<std::exception_ptr> foreign(signature().devices);
     crew.devices().on_each_thread([&](int rank) {
-      run_device({rank, program_, plan, frame, *platform_, *kernels_, communicator,
+      foreign[rank] = run_device({rank, program_, plan, frame, *platform_, *kernels_, communicator,
                   crew.cores(rank), workspaces_[rank].staging});
     });
     bytes_per_device_ = communicator.bytes_per_device();
+    for (const std::exception_ptr& error : foreign) {
+      if (error) std::rethrow_exception(error);
+    }
     if (communicator.aborted()) throw Error(communicator.abort_reason());
   }
 

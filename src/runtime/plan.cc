@@ -81,6 +81,14 @@ Plan::Step step_of(const Copy& copy, const Bindings& /*bindings*/, const Plan& p
   return {plan.buffer_bytes[copy.from]};
 }
 
+Plan::Step step_of(const Extern& call, const Bindings& bindings, const Plan& /*plan*/) {
+  Plan::Step step{1};
+  for (const auto* operands : {&call.inputs, &call.outputs}) {
+    for (const Extern::Operand& one : *operands) step.shapes.push_back(evaluate(one.shape, bindings));
+  }
+  return step;
+}
+
 void find_active_packings(const Program& program, Plan& plan) {
   for (size_t i = 0; i < program.instructions.size(); ++i) {
     const Packing* packing = packing_of(program.instructions[i]);

@@ -15,6 +15,7 @@ struct Plan {
     int64_t size;                       // tasks, elements or bytes, by the kind of instruction
     std::vector<int64_t> scalars;       // of a launch
     std::vector<int64_t> buffer_bytes;  // of a launch
+    std::vector<Extents> shapes;        // of an Extern's inputs, then of its outputs
 
     bool operator==(const Step&) const = default;
   };

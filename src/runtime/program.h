@@ -86,7 +86,20 @@ struct Copy {
   BufferId to;  // of the same size
 };
 
-using Instruction = std::variant<Launch, Collective, Copy>;
+// A function of the registry, called on the host with copies of the inputs and room for the outputs.
+struct Extern {
+  struct Operand {
+    BufferId buffer;
+    DType dtype;
+    Shape shape;
+  };
+
+  std::string function;
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+};
+
+using Instruction = std::variant<Launch, Collective, Copy, Extern>;
 
 struct Binary {
   std::string image;  // CPU and cuda-sim: a shared object. CUDA: a cubin.
