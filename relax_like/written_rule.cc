@@ -59,7 +59,8 @@ WrittenRule::WrittenRule(std::string text) : text_(std::move(text)) {
     if (count_with(operands_, letter) == 0) refuse(fmt::format("no operand has {}", letter));
   }
   for (const char letter : reduced_) {
-    if (count_with(results_, letter) > 0) refuse(fmt::format("a result has the reduced {}", letter));
+    if (count_with(results_, letter) > 0)
+      refuse(fmt::format("a result has the reduced {}", letter));
   }
 }
 

@@ -18,7 +18,8 @@ class WrittenRule {
  public:
   // All of these throw an Error that quotes the rule.
   explicit WrittenRule(std::string text);
-  tir::FactorRule factors(const std::vector<Type>& operands, const std::vector<Type>& results) const;
+  tir::FactorRule factors(const std::vector<Type>& operands,
+                          const std::vector<Type>& results) const;
   // Their element type is that of the first operand.
   std::vector<Type> results_for(const std::vector<Type>& operands) const;
 

@@ -44,8 +44,8 @@ FactorRule factors_of(const Kernel& kernel);
 // The reduction that is the whole of `value`, or null. A narrow float may be accumulated in f32.
 const Reduce* as_reduction(const Expr& value);
 
-// The names of the iterators that index `load`, if each dimension of `buffer` is read at a different
-// one of `iters`, over all of it.
+// The names of the iterators that index `load`, if each dimension of `buffer` is read at a
+// different one of `iters`, over all of it.
 std::optional<std::set<std::string>> plain_iters(const Load& load, const Buffer& buffer,
                                                  const std::vector<Iter>& iters);
 

@@ -192,8 +192,9 @@ class Stager {
     const Expr bare = reduce(reduction.reducer, reduction.iters, context.close(reduction.body));
     if (is_in_bounds(bare, context.iters)) return hoist(bare, context.iters);
     const Expr identity = constant(identity_of(reduction.reducer, bare.dtype()));
-    return hoist(reduce(reduction.reducer, reduction.iters, context.close(reduction.body, identity)),
-                 context.iters);
+    return hoist(
+        reduce(reduction.reducer, reduction.iters, context.close(reduction.body, identity)),
+        context.iters);
   }
 
   // Stores each side of a product that several elements of the block would compute alike.

@@ -90,7 +90,8 @@ FunctionPtr emit_kernels(const Function& function, const Module& module,
       function,
       [&](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
         if (node.op->kernel && node.op != &kCallTir) {
-          return builder.add(kCallTir, operands, {{"kernel", kernel_of(OpCall::of(function, node))}});
+          return builder.add(kCallTir, operands,
+                             {{"kernel", kernel_of(OpCall::of(function, node))}});
         }
         if (node.op != &kFusion) return std::nullopt;
         const FunctionPtr& body = node.regions[0];

@@ -103,7 +103,7 @@ class Executor final : public Executable {
     std::vector<std::exception_ptr> foreign(signature().devices);
     crew.devices().on_each_thread([&](int rank) {
       foreign[rank] = run_device({rank, program_, plan, frame, *platform_, *kernels_, communicator,
-                  crew.cores(rank), workspaces_[rank].staging});
+                                  crew.cores(rank), workspaces_[rank].staging});
     });
     bytes_per_device_ = communicator.bytes_per_device();
     for (const std::exception_ptr& error : foreign) {

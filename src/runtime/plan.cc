@@ -84,7 +84,8 @@ Plan::Step step_of(const Copy& copy, const Bindings& /*bindings*/, const Plan& p
 Plan::Step step_of(const Extern& call, const Bindings& bindings, const Plan& /*plan*/) {
   Plan::Step step{1};
   for (const auto* operands : {&call.inputs, &call.outputs}) {
-    for (const Extern::Operand& one : *operands) step.shapes.push_back(evaluate(one.shape, bindings));
+    for (const Extern::Operand& one : *operands)
+      step.shapes.push_back(evaluate(one.shape, bindings));
   }
   return step;
 }

@@ -43,7 +43,7 @@ struct Buffer {
 struct Entry {
   std::string name;
   int binary = 0;
-  int64_t scratch_bytes = 0;    // CPU
+  int64_t scratch_bytes = 0;      // CPU
   int64_t threads_per_block = 0;  // CUDA
 };
 
@@ -86,7 +86,8 @@ struct Copy {
   BufferId to;  // of the same size
 };
 
-// A function of the registry, called on the host with copies of the inputs and room for the outputs.
+// A function of the registry, called on the host with copies of the inputs and room for the
+// outputs.
 struct Extern {
   struct Operand {
     BufferId buffer;

@@ -51,6 +51,7 @@ inline bool agree(const Tensor& a, const Tensor& b) {
   for (int64_t i = 0; i < a.size(); ++i) {
     const double x = a.at(i).to_double();
     const double y = b.at(i).to_double();
+    if (std::isnan(x) && std::isnan(y)) continue;
     if (x != y && !(std::abs(x - y) <= 1e-3 * (1 + std::abs(y)))) return false;
   }
   return true;
