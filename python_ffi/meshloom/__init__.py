@@ -4,6 +4,7 @@ from . import passes, tir
 from ._builder import Builder
 from ._dim import Dim
 from ._executable import Executable, ShardedTensor, compile
+from ._extend import register_extern, register_op
 from ._ffi import Error, InternalError
 from ._module import Module, load, parse, structural_equal
 from ._plugins import load_plugin
@@ -29,6 +30,8 @@ __all__ = [
     "load_plugin",
     "parse",
     "passes",
+    "register_extern",
+    "register_op",
     "structural_equal",
     "tir",
 ]

@@ -49,6 +49,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "release_value": (None, c_void_p),
     "create_function": (c_int, _Callback, c_void_p, _Finalizer, _OUT),
     "get_function": (c_int, c_char_p, _OUT),
+    "register_function": (c_int, c_char_p, c_void_p),
     "call": (c_int, c_void_p, c_char_p, c_int64, c_char_p),
     "from_dlpack": (c_int, c_void_p, _OUT),
     "to_dlpack": (c_int, c_void_p, _OUT),
