@@ -12,20 +12,26 @@ struct Mapper {
 
   FunctionPtr map(const FunctionPtr& function) {
     FunctionPtr& result = done[function];
-    if (result == nullptr) result = transform(map_within(*function));
+    if (result == nullptr) result = transform(map_within(function));
     return result;
   }
 
-  FunctionPtr map_within(Function function) {
+  FunctionPtr map_within(const FunctionPtr& original) {
+    Function function = *original;
+    bool changed = false;
+    const auto set = [&](FunctionPtr& held, FunctionPtr mapped) {
+      changed |= held != mapped;
+      held = std::move(mapped);
+    };
     for (Node& node : function.nodes) {
       for (auto& [name, attr] : node.attrs) {
-        if (auto* callee = std::get_if<FunctionPtr>(&attr)) *callee = map(*callee);
+        if (auto* callee = std::get_if<FunctionPtr>(&attr)) set(*callee, map(*callee));
       }
       for (FunctionPtr& region : node.regions) {
-        region = reach == Reach::CalleesAndRegions ? map(region) : map_within(*region);
+        set(region, reach == Reach::CalleesAndRegions ? map(region) : map_within(region));
       }
     }
-    return std::make_shared<const Function>(std::move(function));
+    return changed ? std::make_shared<const Function>(std::move(function)) : original;
   }
 };
 

@@ -1,11 +1,12 @@
 """meshloom runs a tensor program on a mesh of devices, from a few sharding annotations."""
 
-from . import passes, tir
+from . import passes, patterns, tir
 from ._builder import Builder
 from ._dim import Dim
 from ._executable import Executable, ShardedTensor, compile
 from ._extend import register_extern, register_op
 from ._ffi import Error, InternalError
+from ._graph import Function, Node, Var
 from ._module import Module, load, parse, structural_equal
 from ._plugins import load_plugin
 from ._types import Mesh, Sharding, Type
@@ -18,13 +19,16 @@ __all__ = [
     "Dim",
     "Error",
     "Executable",
+    "Function",
     "InternalError",
     "Mesh",
     "Module",
+    "Node",
     "ShardedTensor",
     "Sharding",
     "Type",
     "Value",
+    "Var",
     "compile",
     "load",
     "load_plugin",
@@ -32,6 +36,7 @@ __all__ = [
     "passes",
     "register_extern",
     "register_op",
+    "patterns",
     "structural_equal",
     "tir",
 ]

@@ -16,11 +16,17 @@ from ._types import Mesh, Type, pack_type
 from ._value import Value
 
 if TYPE_CHECKING:
+    from ._graph import Function
     from ._module import Module
+    from ._op_stubs import BuilderOps
+else:
+    BuilderOps = object
 
 
-class Builder:
+class Builder(BuilderOps):
     """Builds a module of one function. Every op is a method: `builder.matmul(x, w)`."""
+
+    _source: Function | None = None  # in a mutation, the function that is being rebuilt
 
     def __init__(self, name: str = "main", *, like: Module | None = None) -> None:
         """The module starts with the meshes and symbols of `like`."""
@@ -30,9 +36,9 @@ class Builder:
             self._object = _ffi.call("builder.create_like", name, like)
 
     @classmethod
-    def _of(cls, handle: _ffi.Object) -> Builder:
+    def _of(cls, handle: _ffi.Object, source: Function | None = None) -> Builder:
         self = cls.__new__(cls)
-        self._object = handle
+        self._object, self._source = handle, source
         return self
 
     def mesh(self, name: str = "mesh", /, **axes: int) -> Mesh:

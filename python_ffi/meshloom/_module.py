@@ -3,16 +3,91 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from . import _ffi
+from . import _ffi, _graph
+from ._dim import Dim
+from ._graph import Function, Node, Visitor
+from ._types import Mesh
+
+
+class _Parts(NamedTuple):
+    functions: list[Function]
+    entry: int
+    meshes: list[tuple[str, list[tuple[str, int]]]]
+    symbols: list[Dim]
+    stages: list[str]
 
 
 class Module(_ffi.Object, type_name="Module"):
     """A program at any stage of lowering. It never changes; `str` gives text that parses back."""
 
+    @property
+    def functions(self) -> tuple[Function, ...]:
+        """Those that no other calls. A callee is an attribute of the nodes that call it."""
+        return tuple(self._parts.functions)
+
+    @property
+    def entry(self) -> Function:
+        """`main`, or else the last function."""
+        return self._parts.functions[self._parts.entry]
+
+    @property
+    def meshes(self) -> tuple[Mesh, ...]:
+        return tuple(Mesh(name, dict(axes)) for name, axes in self._parts.meshes)
+
+    @property
+    def symbols(self) -> Mapping[str, Dim]:
+        return {repr(symbol): symbol for symbol in self._parts.symbols}
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The lowering passes that have run."""
+        return tuple(self._parts.stages)
+
+    def walk(self) -> Iterator[Node]:
+        """The nodes of each function and its regions, and once those of each callee."""
+        functions = list(self.functions)
+        seen = set(functions)
+        for function in functions:  # which grows
+            for node in function.walk():
+                yield node
+                if node.op == "call" and (callee := node.attrs["callee"]) not in seen:
+                    seen.add(callee)
+                    functions.append(callee)
+
+    def mutate(self, visit: Visitor) -> Module:
+        """`Function.mutate` on each function and callee."""
+        return _graph.mutate(self, visit)
+
+    def with_functions(self, functions: Iterable[Function]) -> Module:
+        """The verified module that has these in place of `functions`."""
+        module: Module = _ffi.call("graph.with_functions", self, list(functions))
+        return module
+
+    def shard(
+        self, shardings: Mapping[str, str | None], mesh: Mesh | Mapping[str, int] | None = None
+    ) -> Module:
+        """The module with annotations on its entry's parameters, by name or by shell pattern.
+
+        The first pattern that matches a parameter decides, and None removes its annotation.
+        `mesh` is declared first; given as axes alone, its name is "mesh".
+        """
+        if mesh is not None and not isinstance(mesh, Mesh):
+            mesh = Mesh("mesh", mesh)
+        meshes = [] if mesh is None else [(mesh.name, list(mesh.axes.items()))]
+        module: Module = _ffi.call("graph.shard", self, list(shardings.items()), meshes)
+        return module
+
     def __str__(self) -> str:
         return str(_ffi.call("ir.print", self, False))
+
+    @cached_property
+    def _parts(self) -> _Parts:
+        return _Parts(*_ffi.call("graph.read_module", self))
 
 
 def expect_module(value: object, taker: str) -> None:

@@ -13,6 +13,9 @@ from ._types import Type, unpack_type
 
 if TYPE_CHECKING:
     from ._builder import Builder
+    from ._op_stubs import ValueOps
+else:
+    ValueOps = object
 
 _Dims = int | Sequence[int] | None
 
@@ -30,7 +33,7 @@ def _both_ways(name: str) -> tuple[Callable[..., Value], Callable[..., Value]]:
     return _operator(name), _operator(name, reflected=True)
 
 
-class Value:
+class Value(ValueOps):
     """A tensor in a function under construction. Every op is a method: `x.reshape((n, 4))`."""
 
     __array_ufunc__ = None  # so that NumPy leaves `array * value` to this class

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from . import _ffi
 from ._instruments import Diff, Dump, Timing, Verify
 from ._pass import Option, Pass, Sequential, default_pipeline, get, parse_pipeline, registered
 from ._pass_context import Instrument, OptionValue, PassContext, PassRun, current_target
 from ._pass_decorators import function_pass, kernel_pass, module_pass
+
+if TYPE_CHECKING:
+    from ._pass_stubs import *  # noqa: F403
 
 __all__ = [
     "Diff",

@@ -4,6 +4,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from meshloom import _ffi
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -17,15 +19,22 @@ def code_in(page, language):
 def test_the_python_page_runs(python):
     done = python("-c", code_in("python.md", "python"))
     assert done.stdout.startswith("(10, 64) [{"), done.stderr
-    assert "after PropagateSharding" in done.stdout
+    assert "after PropagateSharding" in done.stdout, done.stderr
 
 
-def test_the_cpp_example_runs(tmp_path):
-    (tmp_path / "main.cc").write_text(code_in("c-api.md", "cpp"))
+@pytest.mark.parametrize("page", ["c-api.md", "rewriting.md"])
+def test_the_cpp_example_runs(tmp_path, page):
+    (tmp_path / "main.cc").write_text(code_in(page, "cpp"))
     library = Path(_ffi.library._name)
     command = ["c++", "-std=c++20", "-I", ROOT / "include", "main.cc", library, "-o", "main"]
     subprocess.run([*command, f"-Wl,-rpath,{library.parent}"], cwd=tmp_path, check=True)
     assert "return %x" in subprocess.check_output([tmp_path / "main"], text=True)
+
+
+@pytest.mark.parametrize("page", ["first-pass.md", "rewriting.md"])
+def test_the_pages_on_rewriting_run(python, page):
+    done = python("-c", code_in(page, "python"))
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_header_is_plain_c():
