@@ -34,9 +34,9 @@ __all__ = [
     "load_plugin",
     "parse",
     "passes",
+    "patterns",
     "register_extern",
     "register_op",
-    "patterns",
     "structural_equal",
     "tir",
 ]

@@ -116,8 +116,6 @@ def test_every_node_can_be_built_again_at_every_stage(model):
         assert [n.location for n in rebuilt.walk()] == [n.location for n in model.walk()]
         assert model.mutate(lambda g, node: None) is model
         model = step(model)
-        if step.name == "LowerTIR":
-            break
 
 
 def double(g, node):

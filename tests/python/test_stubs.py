@@ -8,5 +8,7 @@ def test_the_stubs_say_what_the_registry_holds(python, tmp_path):
     done = python(PYTHON_FFI / "write_stubs.py", tmp_path)
     assert done.returncode == 0, done.stderr
     for name in ("_op_stubs.pyi", "_pass_stubs.pyi"):
-        kept, fresh = ((folder / name).read_text() for folder in (PYTHON_FFI / "meshloom", tmp_path))
+        kept, fresh = (
+            (folder / name).read_text() for folder in (PYTHON_FFI / "meshloom", tmp_path)
+        )
         assert kept == fresh, "run `python python_ffi/write_stubs.py`"

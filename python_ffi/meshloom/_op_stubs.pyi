@@ -1,0 +1,271 @@
+# Written by `python python_ffi/write_stubs.py`; do not edit.
+# ruff: noqa
+# fmt: off
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from ._dim import Dim
+from ._graph import Function
+from ._types import Type
+from ._value import Value
+
+Operand: TypeAlias = Value | Dim | ArrayLike
+Int: TypeAlias = int | Dim
+Ints: TypeAlias = Sequence[Int] | Int
+Region: TypeAlias = Callable[..., object] | Function
+Types: TypeAlias = Sequence[Type | str] | Type | str
+
+class BuilderOps:
+    def abs(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `abs` on each element."""
+    def add(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `add` on each element."""
+    def and_(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `and` on each element."""
+    def broadcast(self, x: Operand, /, shape: Ints, dims: Ints, *, types: Types = ()) -> Value:
+        """Repeats the operand to `shape`; its dimension d becomes dimension `dims[d]`."""
+    def call_extern(self, /, *operands: Operand, function: str, rule: str | None = None, slots: Ints | None = None, types: Types = ()) -> Value:
+        """Calls a registered function on each device's shards, split as `rule` allows."""
+    def ceil(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `ceil` on each element."""
+    def concatenate(self, /, *operands: Operand, dim: Int, types: Types = ()) -> Value:
+        """Joins the operands along `dim`."""
+    def constant(self, /, value: ArrayLike, *, types: Types = ()) -> Value:
+        """A tensor given in the program."""
+    def convert(self, x: Operand, /, dtype: DTypeLike, *, types: Types = ()) -> Value:
+        """Each element as another type."""
+    def copy(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operand itself."""
+    def cos(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `cos` on each element."""
+    def dim_value(self, /, dim: Int, dtype: DTypeLike, *, types: Types = ()) -> Value:
+        """A size, which may be symbolic, as a scalar."""
+    def div(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `div` on each element."""
+    def dot(self, x: Operand, y: Operand, /, spec: str, dtype: DTypeLike | None = None, *, types: Types = ()) -> Value:
+        """A sum of products, as in einsum: `spec="bik,bkj->bij"`."""
+    def dynamic_slice(self, /, *operands: Operand, shape: Ints, types: Types = ()) -> Value:
+        """The block of `shape` that begins at the scalar operands, one for each dimension."""
+    def dynamic_update_slice(self, /, *operands: Operand, types: Types = ()) -> Value:
+        """The first operand, with the second written at the scalar operands that follow."""
+    def eq(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `eq` on each element."""
+    def erf(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `erf` on each element."""
+    def exp(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `exp` on each element."""
+    def floor(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `floor` on each element."""
+    def fma(self, x: Operand, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `fma` on each element."""
+    def fusion(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Ops that are computed together, with no tensor stored between them."""
+    def gather(self, x: Operand, y: Operand, /, shape: Ints, offset_dims: Ints, collapsed_dims: Ints, start_dims: Ints, index_dim: Int, operand_batch_dims: Ints | None = None, index_batch_dims: Ints | None = None, *, types: Types = ()) -> Value:
+        """Windows of the first operand at positions held in the second, as in StableHLO."""
+    def ge(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `ge` on each element."""
+    def gelu(self, x: Operand, /, exact: Int | None = None, *, types: Types = ()) -> Value:
+        """GELU, in its tanh form unless `exact`."""
+    def gt(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `gt` on each element."""
+    def iota(self, /, dtype: DTypeLike, shape: Ints, dim: Int, *, types: Types = ()) -> Value:
+        """A tensor whose elements are their own index along `dim`."""
+    def layer_norm(self, x: Operand, y: Operand, z: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
+        """Normalises the last dimension, then applies a gain and a bias."""
+    def le(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `le` on each element."""
+    def local(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Code that each device runs on its shards."""
+    def log(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `log` on each element."""
+    def log_softmax(self, x: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The logarithm of the softmax along `dim`, by default the last."""
+    def lt(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `lt` on each element."""
+    def matmul(self, x: Operand, y: Operand, /, dtype: DTypeLike | None = None, *, types: Types = ()) -> Value:
+        """The matrix product, as in NumPy."""
+    def max(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `max` on each element."""
+    def mean(self, x: Operand, /, dims: Ints | None = None, *, types: Types = ()) -> Value:
+        """The mean over the dimensions `dims` (all), which are dropped."""
+    def min(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `min` on each element."""
+    def mul(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `mul` on each element."""
+    def ne(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `ne` on each element."""
+    def neg(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `neg` on each element."""
+    def not_(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `not` on each element."""
+    def or_(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `or` on each element."""
+    def pow(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `pow` on each element."""
+    def redistribute_replica_to_shard(self, x: Operand, /, over: str, dim: Int, reason: str | None = None, slots: Ints | None = None, *, types: Types = ()) -> Value:
+        """Each device keeps its part of dimension `dim`; nothing is sent."""
+    def reduce_max(self, x: Operand, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The max over the dimensions `dims`, which are dropped."""
+    def reduce_min(self, x: Operand, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The min over the dimensions `dims`, which are dropped."""
+    def reduce_product(self, x: Operand, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The product over the dimensions `dims`, which are dropped."""
+    def reduce_sum(self, x: Operand, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The sum over the dimensions `dims`, which are dropped."""
+    def relu(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The larger of x and 0."""
+    def rem(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `rem` on each element."""
+    def reshape(self, x: Operand, /, shape: Ints, *, types: Types = ()) -> Value:
+        """The same elements in row-major order, with another shape."""
+    def rms_norm(self, x: Operand, y: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
+        """Divides by the root mean square of the last dimension; then a gain."""
+    def rsqrt(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `rsqrt` on each element."""
+    def select(self, x: Operand, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `select` on each element."""
+    def sigmoid(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """1 / (1 + exp(-x))."""
+    def silu(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """x times its sigmoid."""
+    def sin(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `sin` on each element."""
+    def slice(self, x: Operand, /, start: Ints, shape: Ints, stride: Ints | None = None, *, types: Types = ()) -> Value:
+        """The block of `shape` that begins at `start`, taking every `stride`-th element."""
+    def softmax(self, x: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The softmax along `dim`, by default the last."""
+    def sqrt(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `sqrt` on each element."""
+    def sub(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `sub` on each element."""
+    def take(self, x: Operand, y: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The rows of a table along `dim` (0) at the given indices, clamped."""
+    def tanh(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `tanh` on each element."""
+    def transpose(self, x: Operand, /, perm: Ints, *, types: Types = ()) -> Value:
+        """Reorders dimensions: dimension d of the result is the operand's `perm[d]`."""
+    def xor(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `xor` on each element."""
+
+class ValueOps:
+    def abs(self, /, *, types: Types = ()) -> Value:
+        """The operation `abs` on each element."""
+    def add(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `add` on each element."""
+    def and_(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `and` on each element."""
+    def broadcast(self, /, shape: Ints, dims: Ints, *, types: Types = ()) -> Value:
+        """Repeats the operand to `shape`; its dimension d becomes dimension `dims[d]`."""
+    def call_extern(self, /, *operands: Operand, function: str, rule: str | None = None, slots: Ints | None = None, types: Types = ()) -> Value:
+        """Calls a registered function on each device's shards, split as `rule` allows."""
+    def ceil(self, /, *, types: Types = ()) -> Value:
+        """The operation `ceil` on each element."""
+    def concatenate(self, /, *operands: Operand, dim: Int, types: Types = ()) -> Value:
+        """Joins the operands along `dim`."""
+    def convert(self, /, dtype: DTypeLike, *, types: Types = ()) -> Value:
+        """Each element as another type."""
+    def copy(self, /, *, types: Types = ()) -> Value:
+        """The operand itself."""
+    def cos(self, /, *, types: Types = ()) -> Value:
+        """The operation `cos` on each element."""
+    def div(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `div` on each element."""
+    def dot(self, y: Operand, /, spec: str, dtype: DTypeLike | None = None, *, types: Types = ()) -> Value:
+        """A sum of products, as in einsum: `spec="bik,bkj->bij"`."""
+    def dynamic_slice(self, /, *operands: Operand, shape: Ints, types: Types = ()) -> Value:
+        """The block of `shape` that begins at the scalar operands, one for each dimension."""
+    def dynamic_update_slice(self, /, *operands: Operand, types: Types = ()) -> Value:
+        """The first operand, with the second written at the scalar operands that follow."""
+    def eq(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `eq` on each element."""
+    def erf(self, /, *, types: Types = ()) -> Value:
+        """The operation `erf` on each element."""
+    def exp(self, /, *, types: Types = ()) -> Value:
+        """The operation `exp` on each element."""
+    def floor(self, /, *, types: Types = ()) -> Value:
+        """The operation `floor` on each element."""
+    def fma(self, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `fma` on each element."""
+    def fusion(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Ops that are computed together, with no tensor stored between them."""
+    def gather(self, y: Operand, /, shape: Ints, offset_dims: Ints, collapsed_dims: Ints, start_dims: Ints, index_dim: Int, operand_batch_dims: Ints | None = None, index_batch_dims: Ints | None = None, *, types: Types = ()) -> Value:
+        """Windows of the first operand at positions held in the second, as in StableHLO."""
+    def ge(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `ge` on each element."""
+    def gelu(self, /, exact: Int | None = None, *, types: Types = ()) -> Value:
+        """GELU, in its tanh form unless `exact`."""
+    def gt(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `gt` on each element."""
+    def layer_norm(self, y: Operand, z: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
+        """Normalises the last dimension, then applies a gain and a bias."""
+    def le(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `le` on each element."""
+    def local(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Code that each device runs on its shards."""
+    def log(self, /, *, types: Types = ()) -> Value:
+        """The operation `log` on each element."""
+    def log_softmax(self, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The logarithm of the softmax along `dim`, by default the last."""
+    def lt(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `lt` on each element."""
+    def matmul(self, y: Operand, /, dtype: DTypeLike | None = None, *, types: Types = ()) -> Value:
+        """The matrix product, as in NumPy."""
+    def mul(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `mul` on each element."""
+    def ne(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `ne` on each element."""
+    def neg(self, /, *, types: Types = ()) -> Value:
+        """The operation `neg` on each element."""
+    def not_(self, /, *, types: Types = ()) -> Value:
+        """The operation `not` on each element."""
+    def or_(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `or` on each element."""
+    def pow(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `pow` on each element."""
+    def redistribute_replica_to_shard(self, /, over: str, dim: Int, reason: str | None = None, slots: Ints | None = None, *, types: Types = ()) -> Value:
+        """Each device keeps its part of dimension `dim`; nothing is sent."""
+    def reduce_max(self, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The max over the dimensions `dims`, which are dropped."""
+    def reduce_min(self, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The min over the dimensions `dims`, which are dropped."""
+    def reduce_product(self, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The product over the dimensions `dims`, which are dropped."""
+    def reduce_sum(self, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The sum over the dimensions `dims`, which are dropped."""
+    def relu(self, /, *, types: Types = ()) -> Value:
+        """The larger of x and 0."""
+    def rem(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `rem` on each element."""
+    def reshape(self, /, shape: Ints, *, types: Types = ()) -> Value:
+        """The same elements in row-major order, with another shape."""
+    def rms_norm(self, y: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
+        """Divides by the root mean square of the last dimension; then a gain."""
+    def rsqrt(self, /, *, types: Types = ()) -> Value:
+        """The operation `rsqrt` on each element."""
+    def select(self, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `select` on each element."""
+    def sigmoid(self, /, *, types: Types = ()) -> Value:
+        """1 / (1 + exp(-x))."""
+    def silu(self, /, *, types: Types = ()) -> Value:
+        """x times its sigmoid."""
+    def sin(self, /, *, types: Types = ()) -> Value:
+        """The operation `sin` on each element."""
+    def slice(self, /, start: Ints, shape: Ints, stride: Ints | None = None, *, types: Types = ()) -> Value:
+        """The block of `shape` that begins at `start`, taking every `stride`-th element."""
+    def softmax(self, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The softmax along `dim`, by default the last."""
+    def sqrt(self, /, *, types: Types = ()) -> Value:
+        """The operation `sqrt` on each element."""
+    def sub(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `sub` on each element."""
+    def take(self, y: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The rows of a table along `dim` (0) at the given indices, clamped."""
+    def tanh(self, /, *, types: Types = ()) -> Value:
+        """The operation `tanh` on each element."""
+    def transpose(self, /, perm: Ints, *, types: Types = ()) -> Value:
+        """Reorders dimensions: dimension d of the result is the operand's `perm[d]`."""
+    def xor(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `xor` on each element."""

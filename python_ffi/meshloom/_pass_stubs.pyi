@@ -1,0 +1,30 @@
+# Written by `python python_ffi/write_stubs.py`; do not edit.
+# ruff: noqa
+# fmt: off
+
+from ._pass import Pass
+
+def Canonicalize() -> Pass:
+    """Inlines calls, simplifies, merges equal ops and removes unused ones."""
+def EmitKernels(*, tile: bool = True) -> Pass:
+    """Turns each fusion into a kernel, tiled for the target where there is a schedule."""
+def FallbackDistribute() -> Pass:
+    """Maps each block that has no schedule onto the target's threads."""
+def FuseOps(*, max_ops: int = 128) -> Pass:
+    """Groups ops into fusions, each of which becomes one kernel."""
+def LegalizeOps() -> Pass:
+    """Turns each op that is defined by an index expression into a call of its kernel."""
+def LegalizeRedistribute() -> Pass:
+    """Turns each redistribute into collectives and local slices."""
+def LowerDistIR() -> Pass:
+    """Leaves the plain program that each device runs on its shards."""
+def LowerGlobalViewToLocalView() -> Pass:
+    """Makes each op compute one shard, with the offsets, masks and exchanges that this takes."""
+def LowerTIR() -> Pass:
+    """Flattens buffers, unrolls loops and simplifies indices."""
+def PlanMemory() -> Pass:
+    """Gives each intermediate tensor a slot of the arena, shared when lifetimes allow."""
+def PropagateSharding() -> Pass:
+    """Gives every tensor a layout, and makes each change of layout a redistribute."""
+def VerifyDistribution() -> Pass:
+    """Checks that all the work of each kernel is mapped onto the target's threads."""
