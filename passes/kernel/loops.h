@@ -34,6 +34,7 @@ class Loops {
   tir::Iter iter(const std::string& hint, const SymInt& extent);
   // Makes the buffer known to `contiguity`.
   void add(const tir::Buffer& buffer) { buffers_[buffer.name] = buffer; }
+  const std::map<std::string, tir::Buffer>& buffers() const { return buffers_; }
   tir::Buffer buffer(const std::string& hint, DType dtype, Shape shape);
 
   tir::Stmt serial(const std::string& hint, const SymInt& extent, const AtIndex& body);

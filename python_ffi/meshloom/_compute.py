@@ -18,7 +18,7 @@ from ._location import CallSite
 Operand: TypeAlias = "Expr | Dim | float"
 
 
-def _located(name: str, *arguments: object) -> Any:
+def located(name: str, *arguments: object) -> Any:
     """Calls the registry. Only a failure pays for finding the user's line."""
     try:
         return _ffi.call(name, *arguments)
@@ -45,7 +45,7 @@ def _many(items: Any) -> list[Any]:
 
 
 def apply(op: str, *operands: object) -> Expr:
-    result: Expr = _located("tir.apply", op, [_operand(operand) for operand in operands])
+    result: Expr = located("tir.apply", op, [_operand(operand) for operand in operands])
     return result
 
 
@@ -114,7 +114,7 @@ class Tensor(_ffi.Object, type_name="Definition"):
         return self._buffer.shape
 
     def __getitem__(self, indices: Operand | tuple[Operand, ...]) -> Expr:
-        element: Expr = _located("tir.load", self, [_operand(i) for i in _many(indices)])
+        element: Expr = located("tir.load", self, [_operand(i) for i in _many(indices)])
         return element
 
     def __repr__(self) -> str:
@@ -123,7 +123,7 @@ class Tensor(_ffi.Object, type_name="Definition"):
 
 def symbol(name: str) -> Dim:
     """A size that each call sets. In a module, it is the symbol of the same name."""
-    dim: Dim = _located("tir.symbol", name)
+    dim: Dim = located("tir.symbol", name)
     return dim
 
 
@@ -136,7 +136,7 @@ def placeholder(shape: Sequence[Dim | int], dtype: DTypeLike = "f32", name: str 
 
 def reduce_axis(extent: Expr | Dim | int, name: str = "k") -> Expr:
     """An index from 0 to `extent` - 1 for a reduction to run over."""
-    axis: Expr = _located("tir.axis", name, extent)
+    axis: Expr = located("tir.axis", name, extent)
     return axis
 
 
@@ -146,7 +146,7 @@ def compute(
     """The tensor that holds `element(i, j, ...)`. Every load must be provably in bounds."""
     sizes = _many(shape)
     axes = list(map(reduce_axis, sizes, _axis_names(element, len(sizes))))
-    tensor: Tensor = _located("tir.compute", name, axes, _operand(element(*axes)))
+    tensor: Tensor = located("tir.compute", name, axes, _operand(element(*axes)))
     return tensor
 
 
@@ -177,5 +177,5 @@ def cast(value: Operand, dtype: DTypeLike) -> Expr:
 
 
 def reduce(reducer: str, value: Operand, axis: Expr | Sequence[Expr]) -> Expr:
-    result: Expr = _located("tir.reduce", reducer, _many(axis), _operand(value))
+    result: Expr = located("tir.reduce", reducer, _many(axis), _operand(value))
     return result

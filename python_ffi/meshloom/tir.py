@@ -8,11 +8,12 @@ from ._compute import Expr, Operand, Tensor, cast, compute, kernel, placeholder,
 from ._compute import apply as _apply
 from ._compute import reduce as _reduce
 from ._kernel import Buffer, Kernel, parse
+from ._schedule import Schedule
 
 __all__ = [
-    "Buffer", "Expr", "Kernel", "Tensor", "cast", "ceil", "compute", "cos", "erf", "exp", "floor",
-    "fma", "kernel", "log", "max", "maximum", "min", "minimum", "parse", "placeholder", "prod",
-    "reduce_axis", "rsqrt", "sin", "sqrt", "sum", "symbol", "tanh", "where",
+    "Buffer", "Expr", "Kernel", "Schedule", "Tensor", "cast", "ceil", "compute", "cos", "erf",
+    "exp", "floor", "fma", "kernel", "log", "max", "maximum", "min", "minimum", "parse",
+    "placeholder", "prod", "reduce_axis", "rsqrt", "sin", "sqrt", "sum", "symbol", "tanh", "where",
 ]  # fmt: skip
 
 
