@@ -6,6 +6,7 @@ import argparse
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from . import __version__, _compare, _dtypes, _npz, passes
 from ._executable import compile
-from ._ffi import Error, InternalError
+from ._ffi import Error, InternalError, library
 from ._module import Module, load, parse
 from ._plugins import load_plugin
 
@@ -88,6 +89,10 @@ def _list_passes() -> None:
     print(f"\ncompile runs: {passes.default_pipeline()}")
 
 
+def _print_cmake_dir(_: argparse.Namespace) -> None:
+    print(Path(library._name).parent / "cmake" / "meshloom")
+
+
 def _tolerance(text: str) -> float:
     try:
         if 0 <= float(text) < float("inf"):
@@ -127,6 +132,9 @@ def _parser() -> argparse.ArgumentParser:
     opt.add_argument("--diff", action="store_true", help="print what each pass changed")
     opt.add_argument("--dump", metavar="FOLDER", help="write the module there after each pass")
     opt.add_argument("--verify", metavar="NPZ", help="fail if a pass changes the results for these")
+
+    cmake = commands.add_parser("cmake-dir", help="print the folder for find_package(meshloom)")
+    cmake.set_defaults(command=_print_cmake_dir, load=[])
     return parser
 
 
