@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/suggest.h"
+#include "passes/kernel/map_kernels.h"
+#include "tir/traverse.h"
 
 namespace meshloom {
 namespace {
@@ -42,6 +44,33 @@ PassPtr stand_in(Pass pass, const Pass& replaced) {
   return share(std::move(pass));
 }
 
+tir::Kernel expect_flat(const tir::Kernel& kernel, const Module&, const PassContext&) {
+  const auto check = [&](const tir::Buffer& buffer) {
+    if (buffer.shape.size() == 1) return;
+    fail("kernel @{}: {} has {} dimensions, but must have one from LowerTIR on", kernel.name,
+         buffer.name, buffer.shape.size());
+  };
+  std::ranges::for_each(kernel.inputs, check);
+  std::ranges::for_each(kernel.outputs, check);
+  tir::walk(kernel.body, [&](const tir::Stmt& statement) {
+    if (const auto* allocation = statement.as<tir::Allocate>()) check(allocation->buffer);
+  });
+  return kernel;
+}
+
+// Makes sure of what the emitters take on trust, and a user's pipeline may have left out or undone.
+Pass safeguard() {
+  Pass pass{.name = "compile",
+            .steps = {pass_named("VerifyDistribution"),
+                      share({.name = "VerifyLowering", .run = for_each_kernel(expect_flat)}),
+                      pass_named("PlanMemory")}};
+  const PassPtr usual = default_pipeline();
+  for (const PassPtr& step : usual->steps) {
+    if (step->is_stage) pass.needs.push_back(step->name);
+  }
+  return pass;
+}
+
 }  // namespace
 
 PassPtr default_pipeline() {
@@ -66,10 +95,7 @@ PassPtr default_pipeline() {
 Module lower(const Module& module, const PassPtr& pipeline, const PassContext& context) {
   Module lowered = run_pass(pipeline ? *pipeline : *default_pipeline(), module, context);
   if (pipeline == nullptr && context.disabled.empty()) return lowered;
-  // The emitters trust these two, which the user may have left out or undone.
-  const PassPtr safeguards =
-      sequential({pass_named("VerifyDistribution"), pass_named("PlanMemory")});
-  return run_pass(*safeguards, lowered, {context.target});
+  return run_pass(safeguard(), lowered, {context.target});
 }
 
 PassPtr configure(const Pass& pass, const Options& options) {

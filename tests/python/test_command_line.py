@@ -118,7 +118,8 @@ def test_a_pickle_is_never_loaded(meshloom, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "line", ["", "run", "run p.loom --target tpu", "run p.loom --rtol nan", "opt p.loom --passes X"]
+    "line",
+    ["", "run", "run p.loom --target tpu", "run p.loom --rtol nan", "opt p.loom --passes X", "opt"],
 )
 def test_bad_usage_has_status_two(meshloom, line):
     done = meshloom(line)
@@ -134,3 +135,37 @@ def test_opt_prints_the_module_after_its_passes(meshloom):
 
 def test_opt_names_the_pass_that_must_come_first(meshloom):
     assert_fails(meshloom("opt p.loom --passes LowerGlobalViewToLocalView"), "PropagateSharding")
+
+
+PLUGIN = """
+import meshloom as ml
+
+@ml.passes.module_pass
+def Swap(module, *, old: str, new: str = "w"):
+    '''Renames a value.'''
+    return ml.parse(str(module).replace(f"%{old}", f"%{new}"))
+"""
+
+
+def test_opt_runs_and_watches_a_pass_from_a_file(meshloom, tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    done = meshloom(
+        "opt p.loom --load mine.py --passes Swap(old=y,new=product),LegalizeOps"
+        " --time --diff --dump steps --verify in.npz"
+    )
+    assert "return %product" in done.stdout, done.stderr
+    assert "+  return %product" in done.stderr
+    assert done.stderr.endswith(" ms  LegalizeOps\n")
+    assert (tmp_path / "steps" / "001-LegalizeOps.loom").read_text() == done.stdout
+
+
+def test_opt_lists_every_pass(meshloom, tmp_path):
+    (tmp_path / "mine.py").write_text(PLUGIN)
+    listed = " ".join(meshloom("opt --list --load mine.py").stdout.split())
+    assert "Swap Renames a value. old: str new: str = 'w'" in listed
+    assert all(f"{step.name} {step.summary}" in listed for step in ml.passes.default_pipeline())
+
+
+def test_a_plugin_that_cannot_be_loaded_is_named(meshloom):
+    assert_fails(meshloom("opt --list --load absent.py"), "absent.py: there is no such file")
+    assert_fails(meshloom("run p.loom --load in.npz"), "cannot load the plugin ./in.npz")

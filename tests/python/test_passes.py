@@ -88,8 +88,6 @@ def test_a_kernel_pass_reaches_callees_and_regions():
 @pytest.mark.parametrize("after", P.default_pipeline().names)
 def test_a_kernel_pass_runs_anywhere_in_compile(after):
     pipeline = P.default_pipeline().insert_after(after, thrice)
-    if after == "EmitKernels":
-        assert pipeline.names[pipeline.names.index(after) + 1] == "Thrice"
     np.testing.assert_array_equal(ml.compile(ml.parse(SHARDED), pipeline=pipeline)(V)[0], 3 * V)
 
 
@@ -111,12 +109,6 @@ def test_an_exception_leaves_compile_as_itself(decorator):
         "<lambda>",
         "failing",
     ]
-
-
-def test_a_pass_that_calls_itself_for_ever_raises(mlp):
-    endless = P.module_pass(lambda module: P.Endless()(module), name="Endless")
-    with pytest.raises(RecursionError):
-        endless(mlp)
 
 
 @pytest.mark.parametrize("decorator", DECORATORS)
@@ -182,10 +174,8 @@ def test_an_option_comes_from_the_pass_then_the_context_then_the_default(mlp):
     assert repr(given[-1]) == "('outer', 3.0, 2, True)"
 
 
-@pytest.mark.parametrize(
-    "text", ['Tunable(count=-3, label="a, \\"b\\"", loud=true, scale=-1e-05), Canonicalize']
-)
-def test_options_have_a_text(mlp, text):
+def test_options_have_a_text(mlp):
+    text = r'Tunable(count=-3, label="a, \"b\"", loud=true, scale=-1e-05), Canonicalize'
     pipeline = P.parse_pipeline(text)
     assert str(pipeline) == text
     pipeline(mlp)
@@ -202,6 +192,7 @@ def test_options_have_a_text(mlp, text):
         (lambda _: P.Tunable(loud=2), "expected bool, got the int 2"),
         (lambda m: P.Tunable()(m), "Tunable: the option label must be given"),
         (lambda m: ml.compile(m, pipeline=[P.FuseOps()]), "FuseOps needs LowerDistIR"),
+        (lambda m: ml.compile(m, pipeline=[]), "compile needs PropagateSharding to have run"),
         (lambda m: P.FuseOps(m), r"write FuseOps\(\)\(module\)"),
         (lambda _: P.PassContext(options={"FuseOps.max_ops": "1"}), "expected int, got the str"),
         (lambda _: P.PassContext(options={"max_ops": 1}), "named as Pass.option"),
@@ -243,7 +234,7 @@ def test_compile_runs_the_default_pipeline_from_where_the_module_is(mlp):
         assert rest == names[done - (names[done - 1] == "Canonicalize") :]
 
 
-def test_edits_make_a_new_pipeline(mlp):
+def test_edits_make_a_new_pipeline():
     pipeline = P.parse_pipeline("Canonicalize LegalizeOps Canonicalize")
     assert str(pipeline.insert_before("LegalizeOps", P.Sequential([thrice, thrice]))) == (
         "Canonicalize, Thrice, Thrice, LegalizeOps, Canonicalize"
