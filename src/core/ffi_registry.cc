@@ -13,9 +13,10 @@ struct Registry {
   std::map<std::string, Function> functions;
 };
 
+// Never destroyed: another thread may still be calling as the process exits.
 Registry& registry() {
-  static Registry instance;
-  return instance;
+  static auto* const kRegistry = new Registry;
+  return *kRegistry;
 }
 
 Value list_functions() { return function_names(); }

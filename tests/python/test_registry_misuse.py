@@ -35,8 +35,8 @@ def seed_objects():
 
 
 class Sweep:
-    """Calls with random arguments, and redraws the one that is refused, so as to get past the
-    checks of types. The objects that come back are used in later calls."""
+    """Calls with random arguments, but never again with one whose type was refused, so as to get
+    past those checks. The objects that come back are used in later calls."""
 
     def __init__(self):
         self.random = random.Random(0)
@@ -52,28 +52,23 @@ class Sweep:
             for item in result:
                 self.keep(item)
 
-    def draw(self):
-        objects = self.random.choice(list(self.objects.values()))
-        one = self.random.choice(objects)
-        return self.random.choice(self.random.choice([PLAIN, PLAIN, LISTS, [one, one, [one]]]))
-
-    def attempt(self, name, arguments):
-        for _ in range(40 * len(arguments) + 1):
-            try:
-                self.keep(_ffi.call(name, *arguments))
-                self.succeeded.add(name)
-                return
-            except ml.Error as error:
-                refused = re.match(rf"{re.escape(name)}: argument (\d+)", str(error))
-            if not refused:
-                return
-            arguments[int(refused[1]) - 1] = self.draw()
-
     def run(self, name):
         print(name, flush=True)
-        count = arity(name)
-        for _ in range(CALLS if count else 1):
-            self.attempt(name, [self.draw() for _ in range(count)])
+        objects = [item for kept in self.objects.values() for item in kept]
+        everything = PLAIN + LISTS + objects + [[item] for item in objects]
+        pools = [list(everything) for _ in range(arity(name))]
+        calls = CALLS if pools else 1
+        while calls and all(pools):
+            picks = [self.random.randrange(len(pool)) for pool in pools]
+            try:
+                self.keep(_ffi.call(name, *map(list.__getitem__, pools, picks)))
+                self.succeeded.add(name)
+            except ml.Error as error:
+                if refused := re.match(rf"{re.escape(name)}: argument (\d+)", str(error)):
+                    position = int(refused[1]) - 1
+                    del pools[position][picks[position]]
+                    continue
+            calls -= 1
 
 
 def arity(name):
