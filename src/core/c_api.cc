@@ -69,8 +69,8 @@ struct OwnedValue {
   MeshloomValue raw;
 };
 
-// Registries die after a host such as Python has shut down, and must not call into it then. They
-// were built at load time, so a handler added at the first callback runs before their destructors.
+// A static handle dies after a host such as Python has shut down, and must not call into it then.
+// A handler added at the first callback runs before the destructors of those built until then.
 std::atomic<bool>& process_is_exiting() {
   static std::atomic<bool> exiting = false;
   [[maybe_unused]] static const int status = std::atexit([] { exiting = true; });
