@@ -37,7 +37,9 @@ OptionValue parse_value(Lexer& lexer) {
 }
 
 PassPtr parse_step(Lexer& lexer) {
-  const PassPtr pass = pass_named(lexer.expect_name("the name of a pass").value());
+  std::string words = lexer.expect_name("the name of a pass").value();
+  while (lexer.accept("-")) words += "-" + std::string(lexer.next().text);
+  const PassPtr pass = pass_named(words);
   Options options;
   if (lexer.at("(")) {
     lexer.list("(", ")", [&] {

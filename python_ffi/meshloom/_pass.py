@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from . import _ffi, _pass_context
 from ._ffi import Error
 from ._module import Module, expect_module
-from ._pass_context import OptionValue
+from ._pass_context import OptionValue, name_of, option_list
 
 OPTION_TYPES: dict[str, type] = {kind.__name__: kind for kind in (bool, int, float, str)}
 
@@ -57,7 +57,7 @@ class Pass(_ffi.Object, type_name="Pass"):
 
     def with_options(self, /, **options: OptionValue) -> Pass:
         """This pass with these options set."""
-        configured: Pass = _ffi.call("passes.with_options", self, list(options.items()))
+        configured: Pass = _ffi.call("passes.with_options", self, option_list(options))
         return configured
 
     def __str__(self) -> str:
@@ -79,7 +79,7 @@ def expect_pass(item: object) -> Pass:
     if isinstance(item, str):
         hint = f"; write passes.get({item!r})"
     elif name := getattr(item, "__name__", None):
-        if getattr(item, "__module__", None) == "meshloom.passes":
+        if str(getattr(item, "__module__", "")).startswith("meshloom."):
             raise Error(f"expected a pass, got its constructor; write {name}()")
         hint = f"; make one of {name} with passes.module_pass"
     raise Error(f"expected a pass, got {type(item).__name__}{hint}")
@@ -99,6 +99,9 @@ class Sequential(Pass):
     def __len__(self) -> int:
         return len(_ffi.call("passes.steps", self))
 
+    def __contains__(self, name: str | Pass) -> bool:
+        return name_of(name) in self.names
+
     def __getitem__(self, index: int) -> Pass:
         return list(self)[index]
 
@@ -106,21 +109,21 @@ class Sequential(Pass):
     def names(self) -> list[str]:
         return [step.name for step in self]
 
-    def insert_before(self, name: str, new: Pass) -> Sequential:
+    def insert_before(self, name: str | Pass, new: Pass) -> Sequential:
         """With `new` before the first pass of this name."""
-        return Sequential(_ffi.call("passes.insert_before", self, name, expect_pass(new)))
+        return Sequential(_ffi.call("passes.insert_before", self, name_of(name), expect_pass(new)))
 
-    def insert_after(self, name: str, new: Pass) -> Sequential:
+    def insert_after(self, name: str | Pass, new: Pass) -> Sequential:
         """With `new` after the first pass of this name."""
-        return Sequential(_ffi.call("passes.insert_after", self, name, expect_pass(new)))
+        return Sequential(_ffi.call("passes.insert_after", self, name_of(name), expect_pass(new)))
 
-    def replace(self, name: str, new: Pass) -> Sequential:
+    def replace(self, name: str | Pass, new: Pass) -> Sequential:
         """With `new` for each pass of this name. If that is a stage, `new` counts as it."""
-        return Sequential(_ffi.call("passes.replace", self, name, expect_pass(new)))
+        return Sequential(_ffi.call("passes.replace", self, name_of(name), expect_pass(new)))
 
-    def drop(self, name: str) -> Sequential:
+    def drop(self, name: str | Pass) -> Sequential:
         """Without the passes of this name."""
-        return Sequential(_ffi.call("passes.drop", self, name))
+        return Sequential(_ffi.call("passes.drop", self, name_of(name)))
 
 
 def get(name: str) -> Pass:

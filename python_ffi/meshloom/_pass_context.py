@@ -6,10 +6,16 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from . import _ffi
 from ._ffi import Error
 from ._module import Module
+
+if TYPE_CHECKING:
+    from ._pass import Pass
 
 OptionValue = bool | int | float | str
 
@@ -33,6 +39,17 @@ def within(context: _ffi.Object | None) -> Iterator[None]:
 def current_target() -> str:
     """What passes are scheduling for, "cpu" or "cuda". Inside `compile`, that is its target."""
     return str(_ffi.call("passes.target", current()))
+
+
+def name_of(given: str | _ffi.Object) -> str:
+    """The name of a pass that is given as itself or by name."""
+    return given if isinstance(given, str) else str(_ffi.call("passes.describe", given)[0])
+
+
+def option_list(options: Mapping[str, object]) -> list[tuple[str, object]]:
+    """What cannot be an option's value crosses as none, which the library refuses by name."""
+    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
+    return [(k, v if isinstance(v, OptionValue) else None) for k, v in plain.items()]
 
 
 @dataclass(frozen=True)
@@ -86,14 +103,14 @@ class PassContext:
         self,
         *,
         options: Mapping[str, OptionValue] | None = None,
-        disabled: Iterable[str] = (),
+        disabled: Iterable[str | Pass] = (),
         instruments: Iterable[Instrument | Callable[[PassRun], object]] = (),
         target: str | None = None,
     ) -> None:
         self._settings = (
             target,
-            list(dict(options or {}).items()),
-            [disabled] if isinstance(disabled, str) else list(disabled),
+            option_list(dict(options or {})),
+            [disabled] if isinstance(disabled, str) else list(map(name_of, disabled)),
             [_hooks_of(instrument) for instrument in instruments],
         )
         _ffi.call("passes.context", None, *self._settings)  # refuses bad settings where they are

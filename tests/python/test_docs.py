@@ -22,19 +22,15 @@ def test_the_python_page_runs(python):
     assert "after PropagateSharding" in done.stdout, done.stderr
 
 
-@pytest.mark.parametrize("page", ["c-api.md", "rewriting.md"])
-def test_the_cpp_example_runs(tmp_path, page):
-    (tmp_path / "main.cc").write_text(code_in(page, "cpp"))
-
-
 def test_the_page_on_passes_runs(python):
     done = python("-c", code_in("passes.md", "python"))
     assert "'EmitKernels', 'LimitKernels'" in done.stdout, done.stderr
     assert done.stdout.endswith(" ms  PlanMemory\n"), done.stderr
 
 
-def test_the_cpp_example_runs(tmp_path):
-    (tmp_path / "main.cc").write_text(code_in("c-api.md", "cpp"))
+@pytest.mark.parametrize("page", ["c-api.md", "rewriting.md"])
+def test_the_cpp_example_runs(tmp_path, page):
+    (tmp_path / "main.cc").write_text(code_in(page, "cpp"))
     library = Path(_ffi.library._name)
     command = ["c++", "-std=c++20", "-I", ROOT / "include", "main.cc", library, "-o", "main"]
     subprocess.run([*command, f"-Wl,-rpath,{library.parent}"], cwd=tmp_path, check=True)

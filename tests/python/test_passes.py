@@ -188,7 +188,7 @@ def test_options_have_a_text(mlp):
         (lambda _: P.FuseOps(max_op=1), "FuseOps: there is no option named max_op; did you mean"),
         (lambda _: P.Canonicalize(level=1), "no option named level; it has none"),
         (lambda _: P.FuseOps(max_ops=1.5), "option max_ops: expected int, got the float 1.5"),
-        (lambda _: P.FuseOps(max_ops=None), "FuseOps: option max_ops: expected"),
+        (lambda _: P.FuseOps(max_ops={}), "FuseOps: option max_ops: expected"),
         (lambda _: P.Tunable(loud=2), "expected bool, got the int 2"),
         (lambda m: P.Tunable()(m), "Tunable: the option label must be given"),
         (lambda m: ml.compile(m, pipeline=[P.FuseOps()]), "FuseOps needs LowerDistIR"),
@@ -242,7 +242,8 @@ def test_edits_make_a_new_pipeline():
     assert pipeline.insert_after("Canonicalize", thrice)[1].name == "Thrice"
     assert pipeline.replace("Canonicalize", thrice).names == ["Thrice", "LegalizeOps", "Thrice"]
     assert pipeline.drop("Canonicalize").names == ["LegalizeOps"]
-    assert len(pipeline) == 3
+    assert pipeline.drop(P.LegalizeOps()).names == ["Canonicalize"] * 2
+    assert (len(pipeline), "LegalizeOps" in pipeline, thrice in pipeline) == (3, True, False)
 
 
 def test_a_replacement_counts_as_the_stage(mlp):
@@ -339,10 +340,10 @@ def test_threads_register_list_and_run_passes_at_once(mlp):
         start.wait()
         seen = []
         for count in range(40):
-            P.module_pass(lambda module: module, name="Contended")
+            P.module_pass(lambda module: module, name="much-contended")
             P.module_pass(lambda module: module, name=f"Own{index}")
             with P.PassContext(instruments=[lambda run, count=count: seen.append(count)]):
-                P.parse_pipeline(f"Contended, Own{index}, PropagateSharding")(mlp)
+                P.parse_pipeline(f"much-contended, Own{index}, PropagateSharding")(mlp)
             assert f"Own{index}" in dir(P)
         return seen
 
