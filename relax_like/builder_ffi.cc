@@ -2,6 +2,7 @@
 #include "relax_like/builder_ffi.h"
 
 #include "core/ffi_registry.h"
+#include "core/identifier.h"
 #include "relax_like/ffi_convert.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/subscript.h"

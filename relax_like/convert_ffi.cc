@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 
+#include "core/identifier.h"
 #include "core/overloaded.h"
 #include "core/suggest.h"
 #include "relax_like/ffi_convert.h"
@@ -168,13 +168,6 @@ const char* name_of(AttrKind kind) {
                                  "tensor", "sharding", "kernel", "function"};
   static_assert(kKinds.size() == std::variant_size_v<Attr>);
   return kKinds.at(static_cast<size_t>(kind));
-}
-
-void check_identifier(const std::string& name) {
-  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  if (name.empty() || (name[0] >= '0' && name[0] <= '9') || !std::ranges::all_of(name, allowed)) {
-    fail("expected a name of letters, digits and underscores, got \"{}\"", name);
-  }
 }
 
 }  // namespace meshloom

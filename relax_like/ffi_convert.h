@@ -23,6 +23,5 @@ ffi::Value wrap_location(const Location& where);
 ffi::Value wrap_attrs(const Attrs& attrs, const std::shared_ptr<const Module>& module);
 
 const char* name_of(AttrKind kind);  // "int", "ints", "float", ...
-void check_identifier(const std::string& name);
 
 }  // namespace meshloom

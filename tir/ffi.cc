@@ -4,6 +4,7 @@
 
 #include "core/ffi_convert.h"
 #include "core/ffi_registry.h"
+#include "core/identifier.h"
 #include "tir/compute/definition.h"
 #include "tir/standalone.h"
 #include "tir/text/parser.h"
@@ -79,7 +80,7 @@ Value run(const KernelPtr& kernel, const std::vector<Tensor>& inputs) {
 Value wrap(Term term) { return Value::object(ffi::TermHandle{std::move(term)}); }
 
 Value new_symbol(const std::string& name) {
-  check_name(name);
+  check_identifier(name);
   if (name == kRank) fail("the symbol {} is reserved for the position of a device", name);
   return ffi::wrap_dim(SymInt::symbol(name));
 }

@@ -35,7 +35,7 @@ class Dim(_ffi.Object, type_name="Dim"):
 
     # The text is canonical.
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Dim) and repr(self) == repr(other)
+        return repr(self) == repr(other) if isinstance(other, Dim) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(repr(self))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _ffi
-from ._dtypes import BFLOAT16, name_of
+from ._dtypes import BFLOAT16, convert_exactly, convert_literal, name_of
 
 CPU = (1, 0)
 _VERSION = (1, 0)
@@ -93,6 +93,16 @@ def as_array(source: Any) -> NDArray[Any]:
         return _from_capsule(source.__dlpack__())
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise _ffi.Error(f"expected an array in host memory: {error}") from error
+
+
+def as_argument(source: object, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An array of `dtype` for a call. Only Python's own numbers may be rounded."""
+    if type(source) in (bool, int, float, list, tuple):
+        return convert_literal(source, dtype)
+    array = as_array(source)
+    if dtype == BFLOAT16 and array.dtype == np.dtype("V2"):
+        return array.view(dtype)  # all that numpy.save keeps of bfloat16
+    return convert_exactly(array, dtype)
 
 
 def to_tensor(array: NDArray[Any]) -> _ffi.Object:

@@ -120,18 +120,9 @@ class Executable:
         if isinstance(source, ShardedTensor):
             return source
         try:
-            return _dlpack.to_tensor(_convert(source, self._dtypes[index]))
+            return _dlpack.to_tensor(_dlpack.as_argument(source, self._dtypes[index]))
         except Error as error:
             raise Error(f"parameter {self._names[index]}: {error}") from None
-
-
-def _convert(source: object, dtype: np.dtype[Any]) -> NDArray[Any]:
-    if type(source) in (bool, int, float, list, tuple):
-        return _dtypes.convert_literal(source, dtype)
-    array = _dlpack.as_array(source)
-    if dtype == _dtypes.BFLOAT16 and array.dtype == np.dtype("V2"):
-        return array.view(dtype)  # all that numpy.save keeps of bfloat16
-    return _dtypes.convert_exactly(array, dtype)
 
 
 def _shorten(names: Sequence[str], most: int = 8) -> str:

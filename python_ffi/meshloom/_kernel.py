@@ -39,11 +39,12 @@ class Kernel(_ffi.Object, type_name="Kernel"):
 
     def __call__(self, *arrays: object) -> Any:
         """Runs on the interpreter, which checks every index. Several outputs give a tuple."""
-        given = [_dlpack.as_array(array) for array in arrays]
+        inputs = self.inputs
         try:
-            for index, buffer in enumerate(self.inputs[: len(given)]):
-                given[index] = _convert(given[index], buffer)
-            tensors = _ffi.call("tir.run", self, [_dlpack.to_tensor(array) for array in given])
+            if len(arrays) != len(inputs):
+                plural = "s" * (len(inputs) != 1)
+                raise _ffi.Error(f"expected {len(inputs)} argument{plural}, got {len(arrays)}")
+            tensors = _ffi.call("tir.run", self, list(map(_argument, arrays, inputs)))
         except _ffi.Error as error:
             raise _ffi.Error(f"kernel @{self.name}: {error}") from None
         results = tuple(map(_dlpack.from_tensor, tensors))
@@ -63,9 +64,9 @@ class Kernel(_ffi.Object, type_name="Kernel"):
         return hash((self.inputs, self.outputs))
 
 
-def _convert(array: np.ndarray[Any, Any], buffer: Buffer) -> np.ndarray[Any, Any]:
+def _argument(source: object, buffer: Buffer) -> _ffi.Object:
     try:
-        return _dtypes.convert_exactly(array, buffer.dtype)
+        return _dlpack.to_tensor(_dlpack.as_argument(source, buffer.dtype))
     except _ffi.Error as error:
         raise _ffi.Error(f"{buffer.name}: {error}") from None
 

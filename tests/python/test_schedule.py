@@ -9,6 +9,7 @@ import pytest
 import meshloom as ml
 from meshloom import tir
 from test_docs import code_in
+from test_workloads import SHARDING
 
 # Every value is a small integer, so that no order of a sum changes it.
 KERNELS = {
@@ -169,8 +170,7 @@ def test_compute_at_keeps_the_window_alone():
 def threads_of(kernel):
     """The top-level loops of the kernel, once it is distributed."""
     module = module_of([kernel])
-    stages = "PropagateSharding LowerGlobalViewToLocalView LegalizeRedistribute LowerDistIR"
-    for name in [*stages.split(), "FuseOps", "EmitKernels", "FallbackDistribute"]:
+    for name in [*SHARDING, "FuseOps", "EmitKernels", "FallbackDistribute"]:
         module = getattr(ml.passes, name)()(module)
     return [int(line.split()[3]) for line in str(module).splitlines() if "parallel {" in line]
 
@@ -254,6 +254,26 @@ def test_a_gpu_refuses_too_much_memory_for_a_thread():
     s.cache_read("out", "x", at="%i")
     with pytest.raises(ml.Error, match="each thread 800000 bytes of its own"):
         ml.compile(module_of([s.kernel]), "cuda-sim")
+
+
+def test_a_kernel_pass_schedules_the_shards():
+    shapes = []
+
+    @ml.passes.kernel_pass(name="UnrollInnermost")
+    def unroll_innermost(kernel):
+        shapes.append(kernel.outputs[0].shape)
+        s = tir.Schedule(kernel)
+        s.unroll(s.loops(s.blocks[0])[-1])
+        return s.kernel
+
+    kernel, builder = kernel_named("matmul"), ml.Builder()
+    a = builder.param(*kernel.inputs[0], builder.mesh(rows=2)["rows", None])
+    module = builder.finish(builder.call_tir(kernel, a, builder.param(*kernel.inputs[1])))
+    for name in SHARDING:
+        module = getattr(ml.passes, name)()(module)
+    inputs = inputs_for(kernel)
+    np.testing.assert_array_equal(ml.compile(unroll_innermost(module))(*inputs)[0], kernel(*inputs))
+    assert shapes == [(7, 19)]
 
 
 def test_the_page_runs(python):

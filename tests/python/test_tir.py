@@ -42,6 +42,7 @@ CASES = {
     "reverse": ((n,), lambda i: x[n - 1 - i, 0], X[::-1, 0]),
     "pad": ((n + 2,), lambda i: tir.where((i >= 1) & (i <= n), x[i - 1, 0], 0), np.pad(X[:, 0], 1)),
     "shift": ((n,), lambda i: tir.where(i == 0, 0, x[i - 1, 0]), np.r_[0, X[:-1, 0]]),
+    "last": ((n,), lambda i: tir.where(n - 1 == i, 0, x[i + 1, 0]), np.r_[X[1:, 0], 0]),
     "stretch": ((14,), lambda i: tir.where(i < 2, 0, x[0, (i - 2) // 2]),
                 np.r_[0, 0, X[0].repeat(2)]),
     "clamp": ((n,), lambda i: x[tir.minimum(i + 1, n - 1), 0], X[[1, 2, 3, 4, 4], 0]),
@@ -87,7 +88,7 @@ def test_kernels_compare_by_structure():
     text = "kernel @{}(a: f32[n]) -> (b: f32[n]) {{ block b[%i < n] = a[%i] * {} }}"
     f, g, h = (tir.parse(text.format(*parts)) for parts in ("f2", "g2", "f3"))
     assert len({f, g, h}) == 2
-    assert f([1.0, 2.0]).tolist() == [2, 4]
+    assert f([1, 2]).tolist() == [2, 4]
 
 
 def doubled(times):
@@ -111,6 +112,7 @@ def doubled(times):
         (lambda i: ids[0] + 2**40, "does not fit in i32"),
         (lambda i: ids[0] / 2, "divide with //"),
         (lambda i: tir.where(x[i, 0], 1, 2), "the condition must be bool"),
+        (lambda i: tir.sum(x[i, k] > 0, k), "convert them to count"),
         (lambda i: x[i, k], "the axis %k is used outside its reduction"),
         (lambda i: tir.sum(x[i, k], k + 1), "expected an axis"),
         (lambda i: x[i, 0] if i < 2 else 0, "use where"),

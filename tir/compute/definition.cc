@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "core/identifier.h"
 #include "tir/compute/bounds.h"
 #include "tir/rewrite.h"
 #include "tir/standalone.h"
@@ -14,7 +15,7 @@ namespace meshloom::tir {
 namespace {
 
 Buffer new_buffer(const std::string& name, DType dtype, const Shape& shape) {
-  check_name(name);
+  check_identifier(name);
   for (const SymInt& size : shape) {
     if ((size.is_constant() && size.constant() < 0) || size.str().find('%') != std::string::npos) {
       fail("{} cannot have the size {}", name, without_numbers(size.str()));

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cctype>
 #include <span>
 #include <utility>
 
+#include "core/identifier.h"
 #include "core/literal.h"
 #include "tir/compute/bounds.h"
 #include "tir/text/printer.h"
@@ -162,15 +162,8 @@ std::string without_numbers(const std::string& text) {
   return plain;
 }
 
-void check_name(const std::string& name) {
-  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  if (name.empty() || (name[0] >= '0' && name[0] <= '9') || !std::ranges::all_of(name, allowed)) {
-    fail("expected a name of letters, digits and underscores, got \"{}\"", name);
-  }
-}
-
 Term axis(const std::string& name, const SymInt& extent) {
-  check_name(name);
+  check_identifier(name);
   if (extent.is_constant() && extent.constant() < 0) fail("a size cannot be {}", extent);
   const Iter iter{numbered("%" + name), extent};
   return {.form = iter.index(), .axis = iter};
@@ -219,6 +212,9 @@ Term element(const DefinitionPtr& tensor, const std::vector<Term>& indices) {
 
 Term reduction(Reducer reducer, const std::vector<Term>& axes, const Term& body) {
   const Expr value = body.value();
+  if (reducer == Reducer::Sum && value.dtype() == DType::Bool) {
+    fail("sum: expected numbers, got bool; convert them to count, or take the max");
+  }
   const Expr total =
       reduce(reducer, iters_of(axes), reducer == Reducer::Sum ? widen(value) : value);
   return derived(cast(value.dtype(), total), {&body, 1});

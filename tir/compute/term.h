@@ -41,9 +41,6 @@ struct Definition {
 std::string numbered(const std::string& name);
 std::string without_numbers(const std::string& text);
 
-// Throws an Error unless `name` can name a symbol or a buffer.
-void check_name(const std::string& name);
-
 Term axis(const std::string& name, const SymInt& extent);
 // `op` is a primitive, or `floordiv` or `mod` as in Python, or `where`, which evaluates one arm.
 Term apply(const std::string& op, const std::vector<Term>& operands);
