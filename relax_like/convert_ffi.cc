@@ -94,9 +94,11 @@ Type read_type(const ffi::Value& value, const Module& module) {
   constexpr const char* kExpected = "[dtype, shape, sharding] or the text of a type";
   const auto& parts = ffi::held<ffi::List>(value, kExpected);
   if (parts.size() != 3) value.mismatch(kExpected);
-  const Type plain{parts[0].as<DType>(), read_dims(parts[1], module)};
-  if (parts[2].is_none()) return plain;
-  return plain.with(read_sharding(parts[2].as<std::string>(), module, plain.rank()));
+  Type type{parts[0].as<DType>(), read_dims(parts[1], module)};
+  if (const auto sharding = parts[2].as<std::optional<std::string>>()) {
+    type.sharding = read_sharding(*sharding, module, type.rank());
+  }
+  return type;
 }
 
 Attrs read_attrs(const OpDef& op, const ffi::Named<ffi::Value>& given, const Module& module) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "relax_like/ops/structural.h"
+
 namespace meshloom {
 namespace {
 
@@ -75,9 +77,22 @@ Value reversed(Builder& b, Value x, const SymInt& dim, const SymInt& size) {
   return b.op("take", {x, b.op("sub", {as_index(b, size - 1), rising})}, {{"dim", dim}});
 }
 
+// Indices that come at run time are clamped instead.
+void check_constant_indices(const Node* source, const SymInt& size) {
+  if (source == nullptr || source->op != &kConstant || !size.is_constant()) return;
+  const auto& indices = std::get<Tensor>(source->attrs.at("value"));
+  for (int64_t i = 0; i < indices.size(); ++i) {
+    const int64_t index = indices.at(i).to_int();
+    if (index < -size.constant() || index >= size.constant()) {
+      fail("the index {} is outside a dimension of size {}", index, size);
+    }
+  }
+}
+
 Value taken(Builder& b, Value x, const SymInt& dim, const SymInt& size, Value indices) {
   const Type type = b.type_of(indices);
   if (!is_integer(type.dtype)) fail("indices must be integers, not {}", type.plain());
+  check_constant_indices(b.producer(indices), size);
   if (is_signed_integer(type.dtype)) {
     const Value wide = b.op("convert", {indices}, {{"dtype", DType::I64}});
     const Value is_negative = b.op("lt", {wide, as_index(b, 0)});

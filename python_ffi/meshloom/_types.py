@@ -82,6 +82,9 @@ def pack_attr(kind: str | None, value: Any) -> object:
     if isinstance(value, Dim):
         raise Error(f"the dimension {value} is not a tensor; use dim_value")
     array = _dlpack.as_array(value)
+    if array.dtype == object:
+        hint = "; operands are given one by one, as in `*values`" * isinstance(value, (list, tuple))
+        raise Error(f"expected a value, an array or a number, got {value!r}{hint}")
     if type(value) in (int, float, list, tuple) and array.dtype.kind in "if":
         narrow = _dtypes.BY_NAME["i32" if array.dtype.kind == "i" else "f32"]
         array = _dtypes.convert_literal(value, narrow)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -37,8 +38,8 @@ class Pattern:
     __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
     __neg__, __abs__ = _operator("neg"), _operator("abs")
 
-    def __matmul__(self, other: object) -> Pattern:
-        raise Error('a matrix product becomes a dot; match op("dot", a, b), and see to its spec')
+    def __matmul__(self, other: Pattern) -> Pattern:
+        return op("dot", self, other).where(_is_matrix_product)
 
     def __or__(self, other: Pattern | float) -> Pattern:
         return either(self, other)
@@ -75,6 +76,18 @@ def either(*choices: Pattern | float) -> Pattern:
     """The first of `choices` that lets the whole pattern match. `a | b` says the same."""
     parts = list(map(_as_pattern, choices))
     return Pattern(lambda terms: ["either", list(map(terms.add, parts))])
+
+
+def _is_matrix_product(result: Var) -> bool:
+    """Whether the dot is what `@` would make of its operands, whatever its letters."""
+    dot = result.producer
+    assert dot is not None
+    lhs, rhs, out = re.split(",|->", dot.attrs["spec"])
+    inner, columns = (rhs[-2], rhs[-1]) if len(rhs) > 1 else (rhs, "")
+    short, batch = sorted((lhs[:-2], rhs[:-2]), key=len)
+    is_plain = all(operand.dtype == result.dtype for operand in dot.operands)
+    is_inner = inner != "" and lhs.endswith(inner)
+    return is_plain and is_inner and batch.endswith(short) and out == batch + lhs[-2:-1] + columns
 
 
 def _as_pattern(item: object) -> Pattern:

@@ -135,6 +135,8 @@ def test_builds_what_the_text_says():
         (lambda g, x: x[::0], "step"),
         (lambda g, x: x[x > 0], "must be integers"),
         (lambda g, x: x[[0], [1]], "only one tensor"),
+        (lambda g, x: x[[0, 3]], "index 3 is outside"),
+        (lambda g, x: g.concatenate([x, x], dim=0), "given one by one"),
         (lambda g, x: x[0.5], "expected int"),
         (lambda g, x: x.sum(2), "outside a tensor of rank 2"),
         (lambda g, x: x.max(1, keepdims=True), "axis="),
@@ -274,6 +276,15 @@ def test_builds_regions_calls_and_collectives():
           return %p, %q
         }"""
     assert ml.structural_equal(module, ml.parse(text))
+
+
+def test_calls_a_kernel():
+    kernel = ml.tir.parse("""
+        kernel @flip(a: f32[3, 4]) -> (out: f32[4, 3]) { block out[%j < 4, %i < 3] = a[%i, %j] }""")
+    g = ml.Builder()
+    x = g.param("x", "f32", X.shape)
+    for got in run(g.finish(g.call_tir(kernel, x), x.call_tir(kernel=kernel)), X):
+        np.testing.assert_array_equal(got, X.T)
 
 
 def test_ops_have_signatures():
