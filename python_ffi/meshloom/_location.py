@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import os
+from types import CodeType
 from typing import Any, NamedTuple
 
 from ._ffi import Error
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Location(NamedTuple):
@@ -19,18 +23,22 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}"
 
 
+@functools.lru_cache(maxsize=4096)
+def _column(code: CodeType, offset: int) -> int:
+    positions: Any = getattr(code, "co_positions", tuple)()  # none in Python 3.10
+    position = next(itertools.islice(positions, offset // 2, None), None)
+    column = position[2] if position else None
+    return (column or 0) + 1
+
+
 def _user_location() -> Location | None:
     """The innermost frame outside this package."""
-    package = os.path.dirname(__file__) + os.sep
     frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     if frame is None:
         return None
-    positions: Any = getattr(frame.f_code, "co_positions", tuple)()  # none in Python 3.10
-    position = next(itertools.islice(positions, frame.f_lasti // 2, None), None)
-    column = position[2] if position else None
-    return Location(frame.f_code.co_filename, frame.f_lineno, (column or 0) + 1)
+    return Location(frame.f_code.co_filename, frame.f_lineno, _column(frame.f_code, frame.f_lasti))
 
 
 class CallSite:
