@@ -287,6 +287,19 @@ def test_calls_a_kernel():
         np.testing.assert_array_equal(got, X.T)
 
 
+def test_finds_an_op_that_is_registered_late():
+    g = ml.Builder()
+    x = g.param("x", "f32", X.shape)
+    assert not hasattr(g, "late_scale")
+
+    @ml.register_op
+    def late_scale(x, *, by: float):
+        return ml.tir.compute(x.shape, lambda i, j: x[i, j] * by)
+
+    assert "late_scale" in dir(g)
+    np.testing.assert_array_equal(run(g.finish(x.late_scale(2.0)), X)[0], 2 * X)
+
+
 def test_ops_have_signatures():
     g = ml.Builder()
     x = g.param("x", "f32", X.shape)
