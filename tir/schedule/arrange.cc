@@ -88,15 +88,17 @@ class Arranger {
   // A kernel has one loop over threads, at its top. The elements of a block are independent, so
   // its spread loops can move there from anywhere, and fuse.
   void gather_spread_loops(Nest& nest) {
-    const auto rest = std::ranges::stable_partition(nest.loops, &Loop::is_spread);
-    std::vector<Loop> spread(nest.loops.begin(), rest.begin());
+    std::vector<Loop> spread = nest.loops;
+    std::erase_if(spread, std::not_fn(&Loop::is_spread));
     if (spread.empty()) return;
     if (!nest.host.empty()) {
       fail("{} is computed at {}, within one thread, so {} cannot be spread over threads",
            nest.buffer.name, nest.host, spread[0].name);
     }
-    std::ranges::stable_sort(
-        spread, {}, [](const Loop& loop) { return std::ranges::find(kGpuAxes, loop.gpu_axis); });
+    if (spread[0].kind == LoopKind::Threads) {
+      std::ranges::sort(
+          spread, {}, [](const Loop& loop) { return std::ranges::find(kGpuAxes, loop.gpu_axis); });
+    }
     Loop task = spread[0];
     for (const Loop& loop : spread | std::views::drop(1)) {
       const std::string outer = std::exchange(task.name, names_.fresh("%task"));
@@ -106,7 +108,7 @@ class Arranger {
     for (Nest& guest : nests_) {
       if (std::ranges::count(spread, guest.host, &Loop::name) > 0) guest.host = task.name;
     }
-    nest.loops.erase(nest.loops.begin(), rest.begin());
+    std::erase_if(nest.loops, std::mem_fn(&Loop::is_spread));
     nest.loops.insert(nest.loops.begin(), task);
   }
 
@@ -212,7 +214,7 @@ class Arranger {
     std::erase_if(tile, [](const Loop& loop) { return loop.reduces; });
     return body + loops(all.first(outside), at, true, [&] {
              const Body clear = loops(tile, at, false, assign(totals, identity));
-             const Body add = clear + loops(inside, at, true, assign(totals, next));
+             Body add = clear + loops(inside, at, true, assign(totals, next));
              if (nest.value.as<Variable>() != nullptr) return add;
              return add + loops(tile, at, false, assign(target, result));
            });

@@ -32,9 +32,8 @@ std::map<Name, SymInt> position_of(const Nest& nest, const Shape& at) {
 // Moves the items that belong to a reduction to the end of `to`.
 template <typename T>
 void move_reducing(std::vector<T>& from, std::vector<T>& to) {
-  const auto moved = std::ranges::stable_partition(from, std::not_fn(&T::reduces));
-  to.insert(to.end(), moved.begin(), moved.end());
-  from.erase(moved.begin(), moved.end());
+  std::ranges::copy_if(from, std::back_inserter(to), &T::reduces);
+  std::erase_if(from, std::mem_fn(&T::reduces));
 }
 
 }  // namespace
