@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from meshloom import _ffi
+
 ROOT = Path(__file__).resolve().parents[2]
+BUILT_IN_FUNCTIONS = _ffi.call("core.list_functions")  # before any test file adds its own
 
 
 def pytest_addoption(parser):
@@ -22,6 +25,11 @@ def private_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MESHLOOM_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
         yield
+
+
+@pytest.fixture
+def built_in_functions():
+    return BUILT_IN_FUNCTIONS
 
 
 @pytest.fixture

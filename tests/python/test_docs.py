@@ -49,6 +49,6 @@ def test_the_header_is_plain_c():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_every_registered_function_is_documented():
+def test_every_registered_function_is_documented(built_in_functions):
     page = (ROOT / "docs" / "c-api.md").read_text(encoding="utf-8")
-    assert [name for name in _ffi.call("core.list_functions") if f"`{name}`" not in page] == []
+    assert [name for name in built_in_functions if f"`{name}`" not in page] == []

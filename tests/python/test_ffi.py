@@ -59,8 +59,8 @@ def test_a_handle_is_never_duplicated():
         pickle.dumps(function)
 
 
-def test_every_function_refuses_wrong_arguments():
-    for name in _ffi.call("core.list_functions"):
+def test_every_function_refuses_wrong_arguments(built_in_functions):
+    for name in built_in_functions:
         refusals = 0
         for count in range(9):
             try:

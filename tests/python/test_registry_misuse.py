@@ -79,11 +79,11 @@ def arity(name):
     sys.exit(f"{name} took 99 arguments")
 
 
-def test_every_function_survives_any_arguments(python):
+def test_every_function_survives_any_arguments(python, built_in_functions):
     done = python("-X", "faulthandler", __file__)
     assert done.returncode == 0, done.stdout.split()[-1] + "\n" + done.stderr
     # The sweep reaches the bodies of the functions, and not only the checks before them.
-    assert int(done.stdout.split()[-1]) > len(_ffi.call("core.list_functions")) / 2
+    assert int(done.stdout.split()[-1]) > len(built_in_functions) / 2
 
 
 if __name__ == "__main__":
