@@ -1,223 +1,183 @@
 #include "codegen/assemble.h"
 
 #include <algorithm>
-#include <cctype>
-#include <map>
-#include <set>
 
+#include "codegen/program_writer.h"
 #include "passes/memory/storage.h"
-#include "relax_like/op.h"
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/extern.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/signature.h"
-#include "tir/text/printer.h"
 
 namespace meshloom {
 namespace {
 
-using runtime::BufferId;
 using BufferKind = runtime::Buffer::Kind;
+using Buffers = ProgramWriter::Buffers;
 
-constexpr size_t kMaxNameLength = 48;
-
-// A C identifier, told from any other by `number`.
-std::string identifier(const std::string& hint, size_t number) {
-  std::string name = fmt::format("k{}_{}", number, hint.substr(0, kMaxNameLength));
-  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  return name;
+int count_slots(const Function& function) {
+  int64_t count = 0;
+  for (const Node& node : function.nodes) {
+    if (!node.attrs.contains("slots")) continue;
+    for (const int64_t slot : OpCall::of(function, node).integers("slots")) {
+      count = std::max(count, slot + 1);
+    }
+    for (const FunctionPtr& region : node.regions) {
+      count = std::max<int64_t>(count, count_slots(*region));
+    }
+  }
+  return static_cast<int>(count);
 }
 
+// Writes the instructions of the entry function, or of one region.
 class Assembler {
  public:
-  Assembler(const Module& module, const tir::Target& target)
-      : function_(module.entry()),
-        target_(target),
-        storage_(function_),
-        buffers_(function_.values.size()) {
-    program().signature = signature_of(module);
-    for (const Node& node : function_.nodes) {
-      if (!node.attrs.contains("slots")) continue;
-      for (const int64_t slot : OpCall::of(function_, node).integers("slots")) {
-        planned_slots_ = std::max(planned_slots_, static_cast<int>(slot) + 1);
-      }
-    }
+  Assembler(ProgramWriter& out, const Function& function, const Storage& storage, bool is_entry)
+      : out_(out),
+        function_(function),
+        storage_(storage),
+        is_entry_(is_entry),
+        buffers_(function.values.size()) {}
+
+  Buffers run(const Buffers& params) {
+    for (size_t i = 0; i < params.size(); ++i) buffers_[function_.params[i].value] = params[i];
+    for (const Node& node : function_.nodes) located_at(node.location, [&] { add(node); });
+    return buffers_of(function_.results);
   }
 
-  Assembly run() && {
-    for (int i = 0; i < std::ssize(function_.params); ++i) {
-      const Value value = function_.params[i].value;
-      buffers_[value] = add_buffer(BufferKind::Parameter, i, function_.type_of(value).bytes());
-    }
-    for (const Node& node : function_.nodes) located_at(node.location, [&] { add(node); });
-    for (const Value result : function_.results) add_result(buffer_of(result));
-    return std::move(assembly_);
-  }
+  // Of the dots. A loop with no count is taken once, and a `case` at its costliest branch.
+  const SymInt& flops() const { return flops_; }
 
  private:
-  struct Emitted {
-    std::vector<EmittedEntry> entries;
-    int first_entry;
-  };
-
-  runtime::Program& program() { return assembly_.program; }
-  BufferId buffer_of(Value value) const { return buffers_[storage_.owner[value]]; }
-
-  BufferId add_buffer(BufferKind kind, int index, const SymInt& bytes) {
-    program().buffers.push_back({kind, index, bytes});
-    return static_cast<BufferId>(program().buffers.size()) - 1;
+  Buffers buffers_of(const std::vector<Value>& values) const {
+    Buffers found;
+    for (const Value value : values) found.push_back(buffers_[storage_.owner[value]]);
+    return found;
   }
 
   void add(const Node& node) {
     const OpCall call = OpCall::of(function_, node);
     if (node.op == &kReshape) return;
     if (node.op == &kConstant) {
-      const auto index = static_cast<int>(program().constants.size());
-      program().constants.push_back(call.attr<Tensor>("value"));
-      buffers_[node.results[0]] = add_buffer(BufferKind::Constant, index, call.results[0].bytes());
-      return;
+      std::vector<Tensor>& constants = out_.program().constants;
+      buffers_[node.results[0]] = out_.add_buffer(
+          BufferKind::Constant, static_cast<int>(constants.size()), call.results[0].bytes());
+      return constants.push_back(call.attr<Tensor>("value"));
     }
-    const Extents slots = call.has("slots") ? call.integers("slots") : Extents();
-    if (slots.size() != node.results.size())
-      fail("{} has not been lowered and planned", node.op->name);
-    for (size_t i = 0; i < slots.size(); ++i) {
-      if (storage_.owner[node.results[i]] != node.results[i]) continue;
-      const bool returned = storage_.is_returned(node.results[i]);
-      if (!returned && slots[i] < 0) fail("{} has a result with no slot", node.op->name);
-      buffers_[node.results[i]] =
-          add_buffer(returned ? BufferKind::Result : BufferKind::Arena,
-                     returned ? 0 : static_cast<int>(slots[i]), call.results[i].bytes());
+    allocate_results(node, call);
+    const Buffers inputs = buffers_of(node.operands);
+    const Buffers outputs = buffers_of(node.results);
+    if (node.op == &kCallTir) {
+      if (call.has("flops")) flops_ = flops_ + call.attr<SymInt>("flops");
+      out_.add_launches(*call.attr<tir::KernelPtr>("kernel"), inputs, outputs);
+    } else if (node.op == &kCallExtern) {
+      out_.add(runtime::Extern{call.attr<std::string>("function"), typed(inputs, call.operands),
+                               typed(outputs, call.results)});
+    } else if (node.op == &kCase) {
+      add_case(node, inputs, outputs);
+    } else if (is_loop(*node.op)) {
+      add_loop(node, inputs, outputs);
+    } else {
+      runtime::Collective collective = collective_of(call);
+      collective.input = inputs[0];
+      collective.output = outputs[0];
+      collective.source = node.location.str();
+      out_.add(std::move(collective));
     }
-    if (node.op == &kCallTir) return add_launches(node, call);
-    if (node.op == &kCallExtern) {
-      program().instructions.emplace_back(runtime::Extern{call.attr<std::string>("function"),
-                                                          operands_of(node.operands),
-                                                          operands_of(node.results)});
-      return;
-    }
-    runtime::Collective collective = collective_of(call);
-    collective.input = buffer_of(node.operands[0]);
-    collective.output = buffer_of(node.results[0]);
-    collective.source = node.location.str();
-    program().instructions.emplace_back(std::move(collective));
   }
 
-  std::vector<runtime::Extern::Operand> operands_of(const std::vector<Value>& values) const {
+  void allocate_results(const Node& node, const OpCall& call) {
+    const Extents slots = call.has("slots") ? call.integers("slots") : Extents();
+    if (slots.size() != node.results.size()) {
+      fail("{} has not been lowered and planned", node.op->name);
+    }
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (storage_.owner[node.results[i]] != node.results[i]) continue;
+      const bool returned = is_entry_ && storage_.is_returned(node.results[i]);
+      if (!returned && slots[i] < 0) fail("{} has a result with no slot", node.op->name);
+      buffers_[node.results[i]] =
+          out_.add_buffer(returned ? BufferKind::Result : BufferKind::Arena,
+                          returned ? 0 : static_cast<int>(slots[i]), call.results[i].bytes());
+    }
+  }
+
+  static std::vector<runtime::Extern::Operand> typed(const Buffers& buffers,
+                                                     const std::vector<Type>& types) {
     std::vector<runtime::Extern::Operand> operands;
-    for (const Value value : values) {
-      const Type& type = function_.type_of(value);
-      operands.push_back({buffer_of(value), type.dtype, type.shape});
+    for (size_t i = 0; i < types.size(); ++i) {
+      operands.push_back({buffers[i], types[i].dtype, types[i].shape});
     }
     return operands;
   }
 
-  const Emitted& emitted(const tir::Kernel& kernel) {
-    const Emitted*& known = by_address_[&kernel];
-    if (known != nullptr) return *known;
-    tir::Kernel unnamed = kernel;
-    unnamed.name = "k";
-    const auto [found, is_new] = by_text_.try_emplace(tir::print(unnamed));
-    if (is_new) {
-      KernelSource source{identifier(kernel.name, assembly_.kernels.size())};
-      EmittedKernel made = emit(kernel, source.name, target_);
-      found->second = {made.entries, static_cast<int>(program().entries.size())};
-      for (const EmittedEntry& entry : made.entries) {
-        source.entries.push_back(static_cast<int>(program().entries.size()));
-        program().entries.push_back({entry.name, 0, entry.scratch_bytes, entry.threads_per_block});
-      }
-      source.code = std::move(made.code);
-      assembly_.kernels.push_back(std::move(source));
+  Assembler for_region(const Node& node, size_t i) const {
+    return {out_, *node.regions[i], storage_.regions[&node - function_.nodes.data()][i], false};
+  }
+
+  // What is carried lies in the buffers of the results throughout.
+  void add_loop(const Node& node, Buffers params, const Buffers& carried) {
+    out_.add_copies({params.begin(), params.begin() + std::ssize(carried)}, carried);
+    std::ranges::copy(carried, params.begin());
+    const size_t top = out_.position();
+    const auto add_body = [&] {
+      Assembler body = for_region(node, node.regions.size() - 1);
+      out_.add_copies(body.run(params), carried);
+      out_.add(runtime::Jump{top});
+      return body.flops();
+    };
+    if (node.op == &kRepeat) {
+      const auto& trips = std::get<SymInt>(node.attrs.at("count"));
+      out_.add(runtime::Count{trips});
+      flops_ = flops_ + add_body() * max(trips, 0);
+      out_.at<runtime::Count>(top).exit = out_.position();
+      return;
     }
-    return *(known = &found->second);
+    Assembler condition = for_region(node, 0);
+    const size_t test = out_.add(runtime::Branch{condition.run(params)[0], DType::Bool});
+    flops_ = flops_ + condition.flops() + add_body();
+    out_.at<runtime::Branch>(test).targets = {out_.position(), test + 1};
   }
 
-  void add_launches(const Node& node, const OpCall& call) {
-    const tir::Kernel& kernel = *call.attr<tir::KernelPtr>("kernel");
-    if (call.has("flops"))
-      program().matmul_flops = program().matmul_flops + call.attr<SymInt>("flops");
-    std::map<std::string, BufferId> ids;
-    for (size_t i = 0; i < kernel.inputs.size(); ++i)
-      ids[kernel.inputs[i].name] = buffer_of(node.operands[i]);
-    for (size_t i = 0; i < kernel.outputs.size(); ++i)
-      ids[kernel.outputs[i].name] = buffer_of(node.results[i]);
-    if (kernel.updates && buffer_of(node.operands[*kernel.updates]) != buffer_of(node.results[0])) {
-      program().instructions.emplace_back(
-          runtime::Copy{buffer_of(node.operands[*kernel.updates]), buffer_of(node.results[0])});
+  void add_case(const Node& node, const Buffers& params, const Buffers& results) {
+    const size_t test =
+        out_.add(runtime::Branch{params[0], function_.type_of(node.operands[0]).dtype});
+    std::vector<size_t> exits;
+    SymInt costliest = 0;
+    for (size_t i = 0; i < node.regions.size(); ++i) {
+      out_.at<runtime::Branch>(test).targets.push_back(out_.position());
+      Assembler branch = for_region(node, i);
+      out_.add_copies(branch.run(params), results);
+      exits.push_back(out_.add(runtime::Jump{}));
+      costliest = max(costliest, branch.flops());
     }
-
-    const Emitted& code = emitted(kernel);
-    std::set<std::string> packed;
-    int temporaries = 0;
-    int position = 0;
-    for (const tir::Stmt& statement : kernel.body) {
-      if (const auto* allocation = statement.as<tir::Allocate>()) {
-        const tir::Buffer& buffer = allocation->buffer;
-        ids[buffer.name] = add_buffer(BufferKind::Arena, planned_slots_ + 2 * temporaries++,
-                                      product(buffer.shape) * byte_width(buffer.dtype));
-        if (allocation->scope == tir::Scope::Packed) packed.insert(buffer.name);
-        continue;
-      }
-      const EmittedEntry& entry = code.entries[position];
-      runtime::Launch launch{.entry = code.first_entry + position++, .tasks = entry.tasks};
-      for (const std::string& name : entry.buffers) launch.buffers.push_back(ids.at(name));
-      for (const std::string& name : entry.scalars) launch.scalars.push_back(SymInt::symbol(name));
-      if (entry.written.size() == 1 && packed.contains(entry.written[0]) &&
-          is_sole_writer(code, entry)) {
-        launch.packing = packing_of(launch, ids.at(entry.written[0]),
-                                    tir::print({.name = "pack", .body = {statement}}));
-      }
-      program().instructions.emplace_back(std::move(launch));
-    }
+    for (const size_t exit : exits) out_.at<runtime::Jump>(exit).target = out_.position();
+    flops_ = flops_ + costliest;
   }
 
-  static bool is_sole_writer(const Emitted& code, const EmittedEntry& entry) {
-    return std::ranges::count_if(code.entries, [&](const EmittedEntry& other) {
-             return std::ranges::count(other.written, entry.written[0]) > 0;
-           }) == 1;
-  }
-
-  bool is_parameter(BufferId id, bool donated) {
-    const runtime::Buffer& buffer = program().buffers[id];
-    return buffer.kind == BufferKind::Parameter &&
-           function_.params[buffer.index].donated == donated;
-  }
-
-  // A copy that is made from one read-only parameter may be kept. Such copies take the odd slots
-  // after the planned ones, which the runtime frees once it keeps them all.
-  std::optional<runtime::Packing> packing_of(const runtime::Launch& launch, BufferId packed,
-                                             std::string key) {
-    if (launch.buffers.size() != 2) return std::nullopt;
-    const BufferId source = launch.buffers[launch.buffers[0] == packed ? 1 : 0];
-    if (!is_parameter(source, false)) return std::nullopt;
-    ++program().buffers[packed].index;
-    return runtime::Packing{source, packed, std::move(key)};
-  }
-
-  // The caller gets memory of its own: what is read-only, or returned twice, is copied.
-  void add_result(BufferId id) {
-    const bool is_ours = program().buffers[id].kind == BufferKind::Result || is_parameter(id, true);
-    if (!is_ours || std::ranges::count(program().results, id) > 0) {
-      const BufferId copy = add_buffer(BufferKind::Result, 0, SymInt(program().buffers[id].bytes));
-      program().instructions.emplace_back(runtime::Copy{id, copy});
-      id = copy;
-    }
-    program().results.push_back(id);
-  }
-
+  ProgramWriter& out_;
   const Function& function_;
-  const tir::Target& target_;
-  Storage storage_;
-  std::vector<BufferId> buffers_;  // by owner
-  int planned_slots_ = 0;
-  std::map<const tir::Kernel*, const Emitted*> by_address_;
-  std::map<std::string, Emitted> by_text_;
-  Assembly assembly_;
+  const Storage& storage_;
+  bool is_entry_;
+  Buffers buffers_;  // by owner
+  SymInt flops_;
 };
 
 }  // namespace
 
 Assembly assemble(const Module& module, const tir::Target& target) {
-  return Assembler(module, target).run();
+  const Function& entry = module.entry();
+  ProgramWriter out(signature_of(module), target, count_slots(entry));
+  Buffers params;
+  for (const Type& type : entry.param_types()) {
+    params.push_back(
+        out.add_buffer(BufferKind::Parameter, static_cast<int>(params.size()), type.bytes()));
+  }
+  const Storage storage(entry);
+  Assembler assembler(out, entry, storage, true);
+  for (const runtime::BufferId result : assembler.run(params)) out.add_result(result);
+  out.program().matmul_flops = assembler.flops();
+  return std::move(out).finish();
 }
 
 }  // namespace meshloom

@@ -10,6 +10,7 @@
 #include "relax_like/spmd_reference.h"
 #include "runtime/extern_call.h"
 #include "tir/interpreter.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {
@@ -38,13 +39,13 @@ std::vector<T> run_nodes(const Function& function, const std::vector<T>& argumen
 
 const Function* body_of(const OpCall& call) {
   if (&call.op == &kCall) return call.attr<FunctionPtr>("callee").get();
-  return call.regions.empty() ? nullptr : call.regions[0].get();
+  return &call.op == &kFusion || &call.op == &kLocal ? call.regions[0].get() : nullptr;
 }
 
 class Interpreter {
  public:
-  Interpreter(Bindings symbols, int64_t devices)
-      : symbols_(std::move(symbols)), devices_(devices) {}
+  Interpreter(Bindings symbols, int64_t devices, std::optional<int64_t> only_rank = {})
+      : symbols_(std::move(symbols)), devices_(devices), only_rank_(only_rank) {}
 
   // Global ops see whole tensors, whatever their layout.
   std::vector<Tensor> run_entry(const Function& function, const std::vector<Tensor>& arguments) {
@@ -57,6 +58,8 @@ class Interpreter {
   }
 
  private:
+  enum class View : uint8_t { Global, PerDevice };
+
   std::vector<Shards> split_all(const std::vector<Tensor>& tensors,
                                 const std::vector<Type>& types) const {
     std::vector<Shards> all;
@@ -84,6 +87,7 @@ class Interpreter {
   std::vector<Shards> run_global(const Function& function, const std::vector<Shards>& arguments) {
     return run_nodes(function, arguments, [&](const OpCall& call, const std::vector<Shards>& in) {
       if (&call.op == &kLocal) return run_per_device(*call.regions[0], in);
+      if (is_control_flow(call.op)) return run_control(call, in, View::Global);
       std::vector<Tensor> whole = join_all(in, call.operands);
       if (const Function* body = body_of(call)) {
         whole = run_entry(*body, whole);
@@ -99,19 +103,78 @@ class Interpreter {
                                      const std::vector<Shards>& arguments) {
     return run_nodes(function, arguments, [&](const OpCall& call, const std::vector<Shards>& in) {
       if (const Function* body = body_of(call)) return run_per_device(*body, in);
+      if (is_control_flow(call.op)) return run_control(call, in, View::PerDevice);
       if (is_collective(call.op)) {
+        if (only_rank_) fail("the devices have taken different ways, so they cannot meet here");
         return std::vector<Shards>{
             exchange(collective_of(call), in[0], evaluate(call.results[0].shape, symbols_))};
       }
-      std::vector<Shards> out(call.results.size());
-      for (int64_t rank = 0; rank < devices_; ++rank) {
-        std::vector<Tensor> operands;
-        operands.reserve(in.size());
-        for (const Shards& shards : in) operands.push_back(shards[rank]);
-        const std::vector<Tensor> results = compute(call, operands, rank);
-        for (size_t i = 0; i < out.size(); ++i) out[i].push_back(results[i]);
+      return on_each_device(in, call.results.size(), [&](int64_t rank, const auto& operands) {
+        return compute(call, operands, rank);
+      });
+    });
+  }
+
+  template <typename Action>
+  std::vector<Shards> on_each_device(const std::vector<Shards>& in, size_t results,
+                                     const Action& action) {
+    std::vector<Shards> out(results);
+    for (int64_t device = 0; device < devices_; ++device) {
+      std::vector<Tensor> operands;
+      operands.reserve(in.size());
+      for (const Shards& shards : in) operands.push_back(shards[device]);
+      const std::vector<Tensor> made = action(only_rank_.value_or(device), operands);
+      for (size_t i = 0; i < results; ++i) out[i].push_back(made[i]);
+    }
+    return out;
+  }
+
+  std::vector<Shards> relaid(std::vector<Shards> values, const std::vector<Type>& from,
+                             const std::vector<Type>& to) const {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (from[i] != to[i]) values[i] = split_all(join_all({values[i]}, {from[i]}), {to[i]})[0];
+    }
+    return values;
+  }
+
+  // The value of a scalar, unless the devices disagree.
+  static std::optional<uint64_t> agreed(const Shards& scalar) {
+    if (std::ranges::count(scalar, scalar[0]) != std::ssize(scalar)) return std::nullopt;
+    return scalar[0].at(0).to_int();
+  }
+
+  std::vector<Shards> run_control(const OpCall& call, std::vector<Shards> state, View view) {
+    const auto enter = [&](const Function& region, const std::vector<Type>& wanted) {
+      if (view == View::PerDevice) return run_per_device(region, state);
+      return relaid(run_global(region, relaid(state, call.operands, region.param_types())),
+                    region.types_of(region.results), wanted);
+    };
+    if (&call.op == &kCase) {
+      const std::optional<uint64_t> index =
+          agreed(relaid({state[0]}, {call.operands[0]}, {call.operands[0].plain()})[0]);
+      if (!index) return run_apart(call, state);
+      return enter(*call.regions[std::min(*index, call.regions.size() - 1)], call.results);
+    }
+    const int64_t count = call.has("count") ? call.attr<SymInt>("count").evaluate(symbols_) : 0;
+    for (int64_t trip = 0; &call.op == &kWhile || trip < count; ++trip) {
+      if (&call.op == &kWhile) {
+        const std::optional<uint64_t> goes_on = agreed(enter(*call.regions[0], {{DType::Bool}})[0]);
+        if (!goes_on) return run_apart(call, state);
+        if (*goes_on == 0) break;
       }
-      return out;
+      std::ranges::move(enter(*call.regions.back(), call.operands), state.begin());
+    }
+    state.resize(call.results.size());
+    return relaid(state, call.operands, call.results);
+  }
+
+  // Each device goes on alone, to the end of the loop or the branch.
+  std::vector<Shards> run_apart(const OpCall& call, const std::vector<Shards>& state) {
+    return on_each_device(state, call.results.size(), [&](int64_t rank, const auto& operands) {
+      Interpreter alone(symbols_, 1, rank);
+      return alone.join_all(
+          alone.run_control(call, alone.split_all(operands, call.operands), View::PerDevice),
+          call.results);
     });
   }
 
@@ -138,6 +201,7 @@ class Interpreter {
 
   Bindings symbols_;
   int64_t devices_;
+  std::optional<int64_t> only_rank_;  // if one device of several is run alone
 };
 
 }  // namespace

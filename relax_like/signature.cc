@@ -6,6 +6,7 @@
 #include "core/facts.h"
 #include "relax_like/op.h"
 #include "relax_like/ops/structural.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {
@@ -20,7 +21,9 @@ struct RequirementFinder {
     if (function.global || !visited.insert(&function).second) return;
     for (const Node& node : function.nodes) {
       if (node.op == &kCall) visit(*std::get<FunctionPtr>(node.attrs.at("callee")));
-      if (node.op == &kFusion) visit(*node.regions[0]);
+      if (node.op == &kFusion || is_control_flow(*node.op)) {
+        for (const FunctionPtr& region : node.regions) visit(*region);
+      }
       if (!node.op->bounds) continue;
       for (Requirement& bound : node.op->bounds(OpCall::of(function, node))) {
         const auto is_same = [&](const Requirement& known) {

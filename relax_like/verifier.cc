@@ -6,8 +6,8 @@
 #include "core/lexer.h"
 #include "relax_like/op.h"
 #include "relax_like/ops/distributed.h"
-#include "relax_like/ops/structural.h"
 #include "tir/verifier.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {
@@ -134,7 +134,7 @@ class Verifier {
       for (const auto& [name, attr] : call.attrs) check(attr, view);
     });
     for (const FunctionPtr& region : call.regions) {
-      check(*region, &call.op == &kLocal || &call.op == &kFusion ? View::PerDevice : view);
+      check(*region, is_control_flow(call.op) ? view : View::PerDevice);
     }
   }
 

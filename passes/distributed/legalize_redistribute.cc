@@ -6,6 +6,7 @@
 #include "passes/distributed/shard_ops.h"
 #include "passes/distributed/stage.h"
 #include "relax_like/ops/distributed.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom::distributed {
 namespace {
@@ -110,13 +111,13 @@ class Legalizer {
 FunctionPtr legalize_redistribute(const Function& function, const Module& module) {
   mesh_of(function, module);  // refuses a move between meshes
   const Facts facts(module.symbols, module.devices());
-  return rewrite(function,
-                 [&](Builder& builder, const Node& node,
-                     const std::vector<Value>& operands) -> std::optional<std::vector<Value>> {
-                   if (node.op != &kRedistribute && node.op != &kAnnotateSharding) return {};
-                   const Sharding& goal = *function.type_of(node.results[0]).sharding;
-                   return {{Legalizer(builder, node, operands[0]).run(goal, facts)}};
-                 });
+  return map_bodies(function, [&](const Function& body) {
+    return rewrite(body, [&](Builder& builder, const Node& node, const auto& operands) -> Replacement {
+      if (node.op != &kRedistribute && node.op != &kAnnotateSharding) return {};
+      const Sharding& goal = *body.type_of(node.results[0]).sharding;
+      return {{Legalizer(builder, node, operands[0]).run(goal, facts)}};
+    });
+  });
 }
 
 const RegisterPass kLegalizeRedistribute{sharding_stage(

@@ -11,6 +11,7 @@
 #include "passes/distributed/stage.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom::distributed {
 namespace {
@@ -127,9 +128,39 @@ class StepLowering {
   const Shape result_;
 };
 
+FunctionPtr lower_body(const Function& function, const Facts& facts,
+                       std::optional<GlobalSignature> global = {});
+
+// Nothing moves between a loop or a branch and its regions, and all devices go the same way.
+std::vector<Value> lower_control(Builder& builder, const OpCall& call,
+                                 const std::vector<Value>& shards, const Facts& facts) {
+  const auto expect = [&](const std::vector<Type>& inside, const std::vector<Type>& outside) {
+    if (inside == outside) return;
+    fail("{}: the layouts do not fit together: a region has ({}) for ({})", call.op.name,
+         join(inside), join(outside));
+  };
+  const auto whole = [](const Type& type) {
+    return std::vector{type.with(Sharding::replicated(type.sharding->mesh, 0))};
+  };
+  if (is_loop(call.op)) {
+    expect(call.results, {call.operands.begin(), call.operands.begin() + std::ssize(call.results)});
+  } else {
+    expect({call.operands[0]}, whole(call.operands[0]));
+  }
+  std::vector<FunctionPtr> regions;
+  for (const FunctionPtr& region : call.regions) {
+    const std::vector<Type> results = region->types_of(region->results);
+    expect(region->param_types(), call.operands);
+    expect(results, &call.op == &kWhile && regions.empty() ? whole(results[0]) : call.results);
+    regions.push_back(lower_body(*region, facts));
+  }
+  return builder.add(call.op, shards, call.attrs, {}, regions);
+}
+
 std::vector<Value> lower_node(Builder& builder, const OpCall& call,
                               const std::vector<Value>& shards, const Facts& facts) {
   if (&call.op == &kLocal) return builder.splice(*call.regions[0], shards);
+  if (is_control_flow(call.op)) return lower_control(builder, call, shards, facts);
   if (!is_layout_change(call.op) || !call.has("over")) {
     fail("{} is still in the global view, although the earlier sharding passes have run",
          call.op.name);
@@ -137,8 +168,8 @@ std::vector<Value> lower_node(Builder& builder, const OpCall& call,
   return {StepLowering(builder, call, facts).run(shards[0])};
 }
 
-FunctionPtr lower_dist_ir(const Function& function, const Module& module) {
-  const Facts facts(module.symbols, module.devices());
+FunctionPtr lower_body(const Function& function, const Facts& facts,
+                       std::optional<GlobalSignature> global) {
   Builder builder(function.name, function.location);
   std::vector<Value> shards(function.values.size());
   for (const Param& param : function.params) {
@@ -159,9 +190,12 @@ FunctionPtr lower_dist_ir(const Function& function, const Module& module) {
       }
     }
   }
-  return builder.finish(
-      lookup(shards, function.results),
-      GlobalSignature{function.param_types(), function.types_of(function.results)});
+  return builder.finish(lookup(shards, function.results), std::move(global));
+}
+
+FunctionPtr lower_dist_ir(const Function& function, const Module& module) {
+  return lower_body(function, Facts(module.symbols, module.devices()),
+                    GlobalSignature{function.param_types(), function.types_of(function.results)});
 }
 
 const RegisterPass kLowerDistIR{sharding_stage(

@@ -11,13 +11,15 @@
 #include "passes/distributed/stage.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom::distributed {
 namespace {
 
 using Kind = tir::Factor::Kind;
 
-bool is_lowered(const Node& node) { return node.op == &kLocal || is_layout_change(*node.op); }
+bool is_lowered(const Node& node) {
+ return node.op == &kLocal || is_layout_change(*node.op) || is_control_flow(*node.op); }
 
 int64_t position_of(const std::vector<int>& dims, int factor) {
   return std::ranges::find(dims, factor) - dims.begin();
@@ -42,9 +44,9 @@ std::optional<Attrs> attrs_for_shards(const OpCall& call, const tir::Kernel& loc
 
 class Lowering {
  public:
-  Lowering(const Function& function, const Module& module)
+  Lowering(const Function& function, const Module& module, MeshPtr mesh)
       : function_(function),
-        mesh_(mesh_of(function, module)),
+        mesh_(std::move(mesh)),
         facts_(module.symbols, module.devices()),
         readers_(function.values.size()) {
     for (const Node& node : function.nodes) {
@@ -169,9 +171,10 @@ class Lowering {
 };
 
 FunctionPtr lower_global_view_to_local_view(const Function& function, const Module& module) {
-  Lowering lowering(function, module);
-  return rewrite(function, [&](Builder& builder, const Node& node, const auto& operands) {
-    return lowering.lower(builder, node, operands);
+  const MeshPtr mesh = mesh_of(function, module);
+  return map_bodies(function, [&](const Function& body) {
+    Lowering lowering(body, module, mesh);
+    return rewrite(body, std::bind_front(&Lowering::lower, &lowering));
   });
 }
 

@@ -16,6 +16,7 @@
 #include "relax_like/builder.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom::distributed {
 namespace {
@@ -81,9 +82,10 @@ const std::string& title_of(const Node& node) {
 // Layouts are in pieces throughout, and are merged as they go into types.
 class Propagation {
  public:
-  Propagation(const Function& function, const Module& module)
+  Propagation(const Function& function, const Module& module, MeshPtr mesh)
       : function_(function),
-        mesh_(mesh_of(function, module)),
+        module_(module),
+        mesh_(std::move(mesh)),
         facts_(module.symbols, module.devices()),
         sizes_(typical_bindings(module.symbols)),
         builder_(function.name, function.location),
@@ -92,7 +94,8 @@ class Propagation {
     wishes_ = flood(function, rules_, mesh_, facts_);
   }
 
-  FunctionPtr run() {
+  // The results are left where they are, unless `layouts` gives one for each.
+  FunctionPtr run(const std::vector<Sharding>& layouts = {}) {
     for (const Param& param : function_.params) {
       const Sharding layout = closed(wishes_[param.value]);
       builder_.set_location(param.location);
@@ -103,9 +106,10 @@ class Propagation {
     for (size_t n = 0; n < rules_.size(); ++n) place(n);
     std::vector<Value> results;
     for (const Value value : function_.results) {
-      results.push_back(fetch(value, placed_[value].home, {function_.location, "it is returned"}));
+      const Sharding& layout = layouts.empty() ? placed_[value].home : layouts[results.size()];
+      results.push_back(fetch(value, layout, {function_.location, "it is returned"}));
     }
-    return builder_.finish(results);
+    return drop_dead_code(*builder_.finish(results));
   }
 
  private:
@@ -277,6 +281,7 @@ class Propagation {
     const Node& node = function_.nodes[n];
     if (node.op == &kAnnotateSharding || node.op == &kRedistribute) return place_annotation(node);
     if (node.op == &kLocal || is_layout_change(*node.op)) return place_manual(node);
+    if (is_control_flow(*node.op)) return place_control(node);
 
     std::vector<Sharding> homes;
     for (const Value value : node.operands) homes.push_back(placed_[value].home);
@@ -344,7 +349,52 @@ class Propagation {
     }
   }
 
+  FunctionPtr propagate_into(Function region, const std::vector<Sharding>& params,
+                             const std::vector<Sharding>& results) const {
+    for (size_t i = 0; i < params.size(); ++i) {
+      region.values[region.params[i].value].type.sharding = merged(params[i]);
+    }
+    return Propagation(region, module_, mesh_).run(results);
+  }
+
+  // A trial of the last region shows where it leaves its results. A loop carries them there.
+  void place_control(Node node) {
+    std::vector<Sharding> layouts;
+    for (const Value value : node.operands) {
+      layouts.push_back(placed_[value].home);
+      layouts.back().partial.clear();
+      layouts.back().reducer = Reducer::Sum;
+    }
+    const size_t carried = is_loop(*node.op) ? node.results.size() : 0;
+    std::vector<Sharding> wishes = layouts;
+    for (size_t i = 0; i < carried; ++i) {
+      for (Sharding::Dim& dim : wishes[i].dims) dim.open = true;
+    }
+    const FunctionPtr trial = propagate_into(*node.regions.back(), wishes, {});
+    std::vector<Sharding> results;
+    std::vector<Type> types;
+    for (size_t i = 0; i < node.results.size(); ++i) {
+      const Sharding found = in_pieces(*trial->type_of(trial->results[i]).sharding);
+      results.push_back(settle(wishes_[node.results[i]], found));
+      types.push_back(type_in(node.results[i], results[i]));
+      if (i < carried) layouts[i] = results[i];
+    }
+    for (FunctionPtr& region : node.regions) {
+      const bool is_test = node.op == &kWhile && &region == node.regions.data();
+      region = propagate_into(*region, layouts,
+                              is_test ? std::vector{Sharding::replicated(mesh_, 0)} : results);
+    }
+    const Cause cause{node.location, fmt::format("{} holds it in this layout", node.op->name)};
+    std::vector<Value> operands;
+    for (const Value value : node.operands) {
+      operands.push_back(fetch(value, layouts[operands.size()], cause));
+    }
+    const std::vector<Value> made = add(node, operands, types);
+    for (size_t i = 0; i < made.size(); ++i) set_home(node.results[i], results[i], made[i]);
+  }
+
   const Function& function_;
+  const Module& module_;
   const MeshPtr mesh_;
   const Facts facts_;
   const Bindings sizes_;
@@ -356,7 +406,7 @@ class Propagation {
 
 FunctionPtr propagate_sharding(const Function& function, const Module& module) {
   const FunctionPtr flat = open_kernels(*inline_calls(function), module);
-  return drop_dead_code(*Propagation(*flat, module).run());
+  return Propagation(*flat, module, mesh_of(*flat, module)).run();
 }
 
 const RegisterPass kPropagateSharding{

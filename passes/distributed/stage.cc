@@ -16,6 +16,23 @@ bool same_devices(const Mesh& a, const Mesh& b) {
   return true;
 }
 
+void find_mesh(const Function& body, const std::string& name, MeshPtr& mesh) {
+  const auto note = [&](Value value, const Location& where) {
+    const std::optional<Sharding>& sharding = body.type_of(value).sharding;
+    if (!sharding) return;
+    if (mesh == nullptr) mesh = sharding->mesh;
+    if (mesh != sharding->mesh && !same_devices(*mesh, *sharding->mesh)) {
+      fail_at(where, "@{} uses the meshes @{} and @{}, but a function runs on one", name,
+              mesh->name, sharding->mesh->name);
+    }
+  };
+  for (const Param& param : body.params) note(param.value, param.location);
+  for (const Node& node : body.nodes) {
+    for (const Value value : node.results) note(value, node.location);
+    for (const FunctionPtr& region : node.regions) find_mesh(*region, name, mesh);
+  }
+}
+
 }  // namespace
 
 Pass sharding_stage(std::string name, std::string summary, std::vector<std::string> needs,
@@ -36,19 +53,7 @@ Pass sharding_stage(std::string name, std::string summary, std::vector<std::stri
 
 MeshPtr mesh_of(const Function& function, const Module& module) {
   MeshPtr mesh;
-  const auto note = [&](Value value, const Location& where) {
-    const std::optional<Sharding>& sharding = function.type_of(value).sharding;
-    if (!sharding) return;
-    if (mesh == nullptr) mesh = sharding->mesh;
-    if (mesh != sharding->mesh && !same_devices(*mesh, *sharding->mesh)) {
-      fail_at(where, "@{} uses the meshes @{} and @{}, but a function runs on one", function.name,
-              mesh->name, sharding->mesh->name);
-    }
-  };
-  for (const Param& param : function.params) note(param.value, param.location);
-  for (const Node& node : function.nodes) {
-    for (const Value value : node.results) note(value, node.location);
-  }
+  find_mesh(function, function.name, mesh);
   return mesh != nullptr ? mesh : module.meshes[0];
 }
 

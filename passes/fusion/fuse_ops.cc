@@ -15,6 +15,7 @@
 #include "passes/pass.h"
 #include "relax_like/builder.h"
 #include "relax_like/ops/structural.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {
@@ -190,11 +191,9 @@ Value outline(const Function& function, const Planner& plan, Value root, Builder
   return outer.add(kFusion, operands, {}, {}, {body.finish({result})})[0];
 }
 
-FunctionPtr fuse_ops(const Function& original, const Module& module, const PassContext& context) {
-  const auto max_ops = context.option<int64_t>("max_ops");
-  if (max_ops < 1) fail("FuseOps: option max_ops must be at least 1, got {}", max_ops);
-  const FunctionPtr function = drop_dead_code(*inline_calls(original));
-  const Planner plan(*function, typical_bindings(module.symbols), max_ops);
+FunctionPtr fuse_body(const Function& body, const Bindings& typical, int64_t max_ops) {
+  const FunctionPtr function = drop_dead_code(body);
+  const Planner plan(*function, typical, max_ops);
   // `rewrite` keeps parameters in order, and cannot look up the operands of fused nodes.
   std::vector<Value> moved(function->values.size());
   for (size_t i = 0; i < function->params.size(); ++i) {
@@ -213,6 +212,14 @@ FunctionPtr fuse_ops(const Function& original, const Module& module, const PassC
         for (size_t i = 0; i < results.size(); ++i) moved[node.results[i]] = results[i];
         return results;
       });
+}
+
+FunctionPtr fuse_ops(const Function& function, const Module& module, const PassContext& context) {
+  const auto max_ops = context.option<int64_t>("max_ops");
+  if (max_ops < 1) fail("FuseOps: option max_ops must be at least 1, got {}", max_ops);
+  const Bindings typical = typical_bindings(module.symbols);
+  return map_bodies(*inline_calls(function),
+                    [&](const Function& body) { return fuse_body(body, typical, max_ops); });
 }
 
 const RegisterPass kRegister{{

@@ -1,5 +1,5 @@
 // Canonicalize: inlines calls, takes users' kernels apart, drops ops that change nothing, folds
-// transposes into dots, merges equal nodes and removes dead ones.
+// transposes into dots, merges equal nodes, simplifies loops and removes what is dead.
 #include <algorithm>
 #include <map>
 #include <tuple>
@@ -12,6 +12,8 @@
 #include "relax_like/ops/einsum.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/structural_equal.h"
+#include "relax_like/ops/control.h"
+#include "passes/graph/simplify_control.h"
 
 namespace meshloom {
 namespace {
@@ -50,8 +52,9 @@ class Simplifier {
     std::vector<size_t>& alike = seen_[{node.op->name, node.operands, fingerprint(call)}];
     for (const size_t position : alike) {
       const Node& other = builder.function().nodes[position];
-      if (builder.function().types_of(other.results) == call.results && node.regions.empty() &&
-          structural_equal(other.attrs, node.attrs)) {
+      if (builder.function().types_of(other.results) == call.results &&
+          structural_equal(other.attrs, node.attrs) &&
+          std::ranges::equal(other.regions, node.regions, is_same_region)) {
         return other.results;
       }
     }
@@ -60,6 +63,10 @@ class Simplifier {
   }
 
  private:
+  static bool is_same_region(const FunctionPtr& a, const FunctionPtr& b) {
+    return structural_equal(*a, *b);
+  }
+
   // Tells most constants apart, so that a program with many does not compare them all.
   static uint64_t fingerprint(const OpCall& call) {
     if (&call.op != &kConstant) return 0;
@@ -97,7 +104,12 @@ class Simplifier {
 FunctionPtr canonicalize(const Function& function, const Module& module, const PassContext&) {
   FunctionPtr flat = inline_calls(function);
   if (module.stages.empty()) flat = open_kernels(*flat, module);
-  return drop_dead_code(*rewrite(*flat, Simplifier(*flat)));
+  return map_bodies(*flat, [](const Function& body) {
+    const FunctionPtr simple = drop_dead_code(*rewrite(body, Simplifier(body)));
+    const auto branches = [](const Node& node) { return is_control_flow(*node.op); };
+    if (std::ranges::none_of(simple->nodes, branches)) return FunctionPtr(simple);
+    return drop_dead_code(*simplify_control(*simple));
+  });
 }
 
 const RegisterPass kRegister{{

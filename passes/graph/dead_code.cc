@@ -6,19 +6,28 @@
 #include "relax_like/builder.h"
 
 namespace meshloom {
+namespace {
 
-FunctionPtr drop_dead_code(const Function& function) {
+bool is_live(const Node& node, const std::vector<bool>& live) {
+  return std::ranges::any_of(node.results, [&](Value result) { return live[result]; });
+}
+
+}  // namespace
+
+std::vector<bool> live_values(const Function& function, const std::vector<Value>& needed) {
   std::vector<bool> live(function.values.size());
-  const auto is_live = [&](const Node& node) {
-    return std::ranges::any_of(node.results, [&](Value result) -> bool { return live[result]; });
-  };
-  for (const Value result : function.results) live[result] = true;
+  for (const Value value : needed) live[value] = true;
   for (const Node& node : std::views::reverse(function.nodes)) {
-    if (!is_live(node)) continue;
+    if (!is_live(node, live)) continue;
     for (const Value operand : node.operands) live[operand] = true;
   }
+  return live;
+}
+
+FunctionPtr drop_dead_code(const Function& function) {
+  const std::vector<bool> live = live_values(function, function.results);
   return rewrite(function, [&](Builder&, const Node& node, const std::vector<Value>&) {
-    return is_live(node) ? Replacement() : Replacement(std::in_place);
+    return is_live(node, live) ? Replacement() : Replacement(std::in_place);
   });
 }
 

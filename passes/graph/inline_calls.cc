@@ -25,24 +25,22 @@ std::vector<Value> annotated(Builder& builder, std::vector<Value> values,
 }
 
 FunctionPtr inline_into(const Function& function, Inlined& inlined) {
+  const auto inline_node = [&](Builder& builder, Node node,
+                               const std::vector<Value>& operands) -> Replacement {
+    if (node.op != &kCall) {
+      for (FunctionPtr& region : node.regions) region = inline_into(*region, inlined);
+      return builder.copy(function, node, operands);
+    }
+    const FunctionPtr callee = inline_into(*std::get<FunctionPtr>(node.attrs.at("callee")), inlined);
+    if (builder.function().nodes.size() + callee->nodes.size() > kMaxNodes) {
+      fail_at(node.location, "the program has over {} ops once calls are inlined", kMaxNodes);
+    }
+    const std::vector<Value> arguments = annotated(builder, operands, callee->param_types());
+    return annotated(builder, builder.splice(*callee, arguments), function.types_of(node.results));
+  };
   FunctionPtr& done = inlined[&function];
-  if (done) return done;
-  return done =
-             rewrite(function,
-                     [&](Builder& builder, const Node& node,
-                         const std::vector<Value>& operands) -> Replacement {
-                       if (node.op != &kCall) return std::nullopt;
-                       const FunctionPtr callee =
-                           inline_into(*std::get<FunctionPtr>(node.attrs.at("callee")), inlined);
-                       if (builder.function().nodes.size() + callee->nodes.size() > kMaxNodes) {
-                         fail_at(node.location,
-                                 "the program has over {} ops once calls are inlined", kMaxNodes);
-                       }
-                       const std::vector<Value> arguments =
-                           annotated(builder, operands, callee->param_types());
-                       return annotated(builder, builder.splice(*callee, arguments),
-                                        function.types_of(node.results));
-                     });
+  if (!done) done = rewrite(function, inline_node);
+  return done;
 }
 
 }  // namespace

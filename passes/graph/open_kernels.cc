@@ -5,6 +5,7 @@
 #include "relax_like/builder.h"
 #include "relax_like/ops/structural.h"
 #include "tir/stages.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {
@@ -30,15 +31,12 @@ std::vector<Value> call_stages(Builder& builder, const OpCall& call, const tir::
   return results;
 }
 
-}  // namespace
-
-FunctionPtr open_kernels(const Function& function, const Module& module) {
-  const Facts facts(module.symbols, module.devices());
+FunctionPtr open_in(const Function& function, const Facts& facts) {
   return rewrite(
       function,
       [&](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
-        // An op with a rule of its own must see its shards whole.
-        if (!node.op->kernel || node.op->rule) return std::nullopt;
+        // An op with a rule or a region knows more than its kernel shows.
+        if (!node.op->kernel || node.op->rule || !node.regions.empty()) return std::nullopt;
         const OpCall call = OpCall::of(function, node);
         const tir::KernelPtr kernel = kernel_of(call);
         const std::vector<tir::Kernel> stages = tir::stages_of(*kernel, facts);
@@ -46,6 +44,13 @@ FunctionPtr open_kernels(const Function& function, const Module& module) {
         if (node.op == &kCallTir) return std::nullopt;
         return builder.add(kCallTir, operands, {{"kernel", kernel}}, call.results);
       });
+}
+
+}  // namespace
+
+FunctionPtr open_kernels(const Function& function, const Module& module) {
+  const Facts facts(module.symbols, module.devices());
+  return map_bodies(function, [&](const Function& body) { return open_in(body, facts); });
 }
 
 }  // namespace meshloom

@@ -11,6 +11,7 @@
 #include "relax_like/ops/structural.h"
 #include "relax_like/structural_equal.h"
 #include "tir/access.h"
+#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {
@@ -82,10 +83,11 @@ Emitted emit_kernel(const FunctionPtr& body, const Module& module, const PassCon
   return {body, std::make_shared<const tir::Kernel>(std::move(kernel)), flops};
 }
 
-FunctionPtr emit_kernels(const Function& function, const Module& module,
-                         const PassContext& context) {
-  // The layers of a model repeat the same fusions, which then share a kernel.
-  std::map<std::string, std::vector<Emitted>> emitted;
+// The layers of a model repeat the same fusions, which then share a kernel.
+using EmittedByOutline = std::map<std::string, std::vector<Emitted>>;
+
+FunctionPtr emit_in(const Function& function, const Module& module, const PassContext& context,
+                    EmittedByOutline& emitted) {
   return rewrite(
       function,
       [&](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
@@ -109,6 +111,13 @@ FunctionPtr emit_kernels(const Function& function, const Module& module,
         if (found->flops != 0) attrs["flops"] = found->flops;
         return builder.add(kCallTir, operands, attrs);
       });
+}
+
+FunctionPtr emit_kernels(const Function& function, const Module& module,
+                         const PassContext& context) {
+  EmittedByOutline emitted;
+  return map_bodies(function,
+                    [&](const Function& body) { return emit_in(body, module, context, emitted); });
 }
 
 const RegisterPass kRegister{{

@@ -37,30 +37,40 @@ class Arena {
   std::vector<int> free_;
 };
 
-FunctionPtr plan_memory(const Function& function, const Module& module, const PassContext&) {
-  const Storage storage(function);
-  const Bindings typical = typical_bindings(module.symbols);
-  std::vector<std::vector<int>> freed_after(function.nodes.size());
-  Arena arena;
-  return rewrite(
+// Regions draw on the same arena as the function around them. What they return has a slot too.
+FunctionPtr plan(const Function& function, const Storage& storage, bool is_region,
+                 const Bindings& typical, Arena& arena) {
+  std::vector<std::vector<int>> freed_after(storage.end + 1);
+  const auto slot_for = [&](Value value) {
+    if (storage.owner[value] != value || (storage.is_returned(value) && !is_region)) return -1;
+    const int slot = arena.take(function.type_of(value).bytes().evaluate(typical));
+    freed_after[storage.last_use[value]].push_back(slot);
+    return slot;
+  };
+  FunctionPtr result = rewrite(
       function,
       [&](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
+        const auto position = &node - function.nodes.data();
         Node planned = node;
         if (std::ranges::count(node.op->attrs, "slots", &AttrSpec::name) > 0) {
           Shape slots;
-          for (const Value result : node.results) {
-            int slot = -1;
-            if (storage.owner[result] == result && !storage.is_returned(result)) {
-              slot = arena.take(function.type_of(result).bytes().evaluate(typical));
-              freed_after[storage.last_use[result]].push_back(slot);
-            }
-            slots.emplace_back(slot);
-          }
+          for (const Value value : node.results) slots.emplace_back(slot_for(value));
           planned.attrs["slots"] = slots;
         }
-        for (const int slot : freed_after[&node - function.nodes.data()]) arena.release(slot);
+        const std::vector<Storage>& inner = storage.regions[position];
+        for (size_t i = 0; i < inner.size(); ++i) {
+          planned.regions[i] = plan(*node.regions[i], inner[i], true, typical, arena);
+        }
+        for (const int slot : freed_after[position]) arena.release(slot);
         return builder.copy(function, planned, operands);
       });
+  for (const int slot : freed_after.back()) arena.release(slot);
+  return result;
+}
+
+FunctionPtr plan_memory(const Function& function, const Module& module, const PassContext&) {
+  Arena arena;
+  return plan(function, Storage(function), false, typical_bindings(module.symbols), arena);
 }
 
 const RegisterPass kRegister{{

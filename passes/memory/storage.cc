@@ -3,37 +3,103 @@
 #include <algorithm>
 #include <numeric>
 
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/structural.h"
 
 namespace meshloom {
+namespace {
 
-Storage::Storage(const Function& function)
-    : owner(function.values.size()),
-      last_use(function.values.size(), -1),
-      end(static_cast<int>(function.nodes.size())) {
+std::vector<bool> donations_to(const Function& function) {
+  std::vector<bool> donated;
+  for (const Param& param : function.params) donated.push_back(param.donated);
+  return donated;
+}
+
+}  // namespace
+
+Storage::Storage(const Function& function) : Storage(function, donations_to(function)) {}
+
+Storage::Storage(const Function& region, const std::vector<bool>& writable)
+    : owner(region.values.size()),
+      last_use(region.values.size(), -1),
+      end(static_cast<int>(region.nodes.size())),
+      regions(end),
+      read_only_(owner.size()) {
   std::iota(owner.begin(), owner.end(), 0);
-  std::vector<bool> read_only(owner.size());
-  for (const Param& param : function.params) read_only[param.value] = !param.donated;
+  for (size_t i = 0; i < writable.size(); ++i) read_only_[region.params[i].value] = !writable[i];
   for (int i = 0; i < end; ++i) {
-    const Node& node = function.nodes[i];
+    const Node& node = region.nodes[i];
     if (node.op == &kReshape) owner[node.results[0]] = owner[node.operands[0]];
-    if (node.op == &kConstant) read_only[node.results[0]] = true;
+    if (node.op == &kConstant) read_only_[node.results[0]] = true;
     for (const Value operand : node.operands) last_use[owner[operand]] = i;
     for (const Value result : node.results) last_use[owner[result]] = i;
   }
-  for (const Value result : function.results) last_use[owner[result]] = end;
+  for (const Value result : region.results) last_use[owner[result]] = end;
 
   for (int i = 0; i < end; ++i) {
-    const Node& node = function.nodes[i];
+    const Node& node = region.nodes[i];
     if (node.op == &kReshape) owner[node.results[0]] = owner[node.operands[0]];
+    if (is_loop(*node.op)) enter_loop(node, i);
+    if (node.op == &kCase) enter_case(node, i);
     if (node.op != &kCallTir) continue;
     const std::optional<int> updates = std::get<tir::KernelPtr>(node.attrs.at("kernel"))->updates;
-    if (!updates) continue;
-    const Value base = owner[node.operands[*updates]];
-    const auto uses = std::ranges::count(node.operands, base, [&](Value v) { return owner[v]; });
-    if (read_only[base] || last_use[base] != i || uses != 1) continue;
-    owner[node.results[0]] = base;
-    last_use[base] = last_use[node.results[0]];
+    if (updates && can_overwrite(node, i, *updates)) share(node.results[0], node.operands[*updates]);
+  }
+}
+
+bool Storage::can_overwrite(const Node& node, int position, size_t operand) const {
+  const Value base = owner[node.operands[operand]];
+  return !read_only_[base] && last_use[base] == position &&
+         std::ranges::count(node.operands, base, [&](Value v) { return owner[v]; }) == 1;
+}
+
+void Storage::share(Value result, Value operand) {
+  owner[result] = owner[operand];
+  last_use[owner[operand]] = last_use[result];
+}
+
+void Storage::enter_loop(const Node& node, int position) {
+  std::vector<bool> writable(node.operands.size());
+  if (node.op == &kWhile) regions[position].emplace_back(*node.regions[0], writable);
+  for (size_t i = 0; i < node.results.size(); ++i) {
+    if (can_overwrite(node, position, i)) share(node.results[i], node.operands[i]);
+    writable[i] = true;
+  }
+  const Function& body = *node.regions.back();
+  regions[position].emplace_back(body, writable).return_in_place(body);
+}
+
+// The next value of a carried parameter is computed straight into it, if it is dead by then.
+void Storage::return_in_place(const Function& body) {
+  const std::vector<int> producers = body.producers();
+  for (size_t i = 0; i < body.results.size(); ++i) {
+    const Value param = body.params[i].value;
+    const Value next = owner[body.results[i]];
+    if (read_only_[next] || last_use[param] >= producers[next]) continue;
+    std::ranges::replace(owner, next, param);
+    last_use[param] = end;
+  }
+}
+
+void Storage::enter_case(const Node& node, int position) {
+  std::vector<bool> writable;
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    writable.push_back(can_overwrite(node, position, i));
+  }
+  std::vector<bool> unclaimed = writable;
+  for (const FunctionPtr& branch : node.regions) {
+    const Storage& inner = regions[position].emplace_back(*branch, writable);
+    for (size_t r = 0; r < node.results.size(); ++r) {
+      const auto param =
+          std::ranges::find(branch->params, inner.owner[branch->results[r]], &Param::value);
+      const auto i = param - branch->params.begin();
+      if (param == branch->params.end() || !unclaimed[i] ||
+          owner[node.results[r]] != node.results[r]) {
+        continue;
+      }
+      unclaimed[i] = false;
+      share(node.results[r], node.operands[i]);
+    }
   }
 }
 

@@ -1,6 +1,9 @@
 #include "runtime/device_run.h"
 
+#include <algorithm>
+#include <array>
 #include <exception>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,12 +19,27 @@ class Device {
  public:
   explicit Device(const DeviceRun& run) : run_(run) {}
 
+  size_t position() const { return position_; }
+
+  void run() {
+    const std::vector<Instruction>& instructions = run_.program.instructions;
+    const std::vector<Plan::Step>& steps = run_.plan.steps[run_.rank];
+    for (; position_ < instructions.size() && !run_.communicator.aborted(); position_ = next_) {
+      next_ = position_ + 1;
+      const Plan::Step& step = steps[position_];
+      if (step.size <= 0 || run_.frame.skips(run_.rank, position_)) continue;
+      std::visit([&](const auto& kind) { execute(kind, step); }, instructions[position_]);
+    }
+  }
+
+ private:
   void execute(const Launch& launch, const Plan::Step& step) {
     buffers_.clear();
     for (const BufferId id : launch.buffers) buffers_.push_back(address(id));
     run_.kernels.launch(
         {run_.rank, launch.entry, buffers_, step.buffer_bytes, step.scalars, step.size},
         run_.cores);
+    if (launch.packing) run_.frame.note_packed(run_.rank, position_);
   }
 
   void execute(const Collective& collective, const Plan::Step& step) const {
@@ -61,11 +79,30 @@ class Device {
     }
   }
 
- private:
+  void execute(const Jump& jump, const Plan::Step& /*step*/) { next_ = jump.target; }
+
+  void execute(const Branch& branch, const Plan::Step& /*step*/) {
+    std::array<std::byte, sizeof(uint64_t)> bytes{};
+    run_.platform.download(run_.rank, bytes.data(), address(branch.selector),
+                           byte_width(branch.dtype));
+    const uint64_t index = Scalar::load(branch.dtype, bytes.data()).to_int();
+    next_ = branch.targets[std::min<uint64_t>(index, branch.targets.size() - 1)];
+  }
+
+  void execute(const Count& count, const Plan::Step& step) {
+    int64_t& trips = trips_[position_];
+    if (trips++ < step.scalars[0]) return;
+    trips = 0;
+    next_ = count.exit;
+  }
+
   std::byte* address(BufferId buffer) const { return run_.frame.address(run_.rank, buffer); }
 
   const DeviceRun& run_;
   std::vector<std::byte*> buffers_;  // reused by every launch
+  size_t position_ = 0;
+  size_t next_ = 0;
+  std::map<size_t, int64_t> trips_;  // so far, of each Count
 };
 
 std::string describe(const Program& program, const Instruction& instruction) {
@@ -78,6 +115,7 @@ std::string describe(const Program& program, const Instruction& instruction) {
           },
           [](const Copy& /*copy*/) { return std::string("a copy"); },
           [](const Extern& call) { return "the function " + call.function; },
+          [](const auto& /*control*/) { return std::string("a loop or a branch"); },
       },
       instruction);
 }
@@ -87,18 +125,12 @@ std::string describe(const Program& program, const Instruction& instruction) {
 // NOLINTNEXTLINE(bugprone-exception-escape): only if there is no memory left to report a failure
 std::exception_ptr run_device(const DeviceRun& run) noexcept {
   std::exception_ptr foreign;
-  const std::vector<Instruction>& instructions = run.program.instructions;
-  const std::vector<Plan::Step>& steps = run.plan.steps[run.rank];
-  size_t i = 0;
+  Device device(run);
   try {
-    Device device(run);
-    for (; i < instructions.size() && !run.communicator.aborted(); ++i) {
-      if (steps[i].size <= 0 || run.frame.skips(i)) continue;
-      std::visit([&](const auto& kind) { device.execute(kind, steps[i]); }, instructions[i]);
-    }
+    device.run();
   } catch (const std::exception& error) {
     run.communicator.abort(fmt::format("rank {} failed in {}: {}", run.rank,
-                                       describe(run.program, instructions[i]), error.what()));
+                                       describe(run.program, run.program.instructions[device.position()]), error.what()));
     if (is_foreign(error)) foreign = std::current_exception();
   }
   try {

@@ -13,7 +13,7 @@ struct DeviceRun {
   int64_t rank;
   const Program& program;
   const Plan& plan;
-  const Frame& frame;
+  Frame& frame;
   Platform& platform;
   Kernels& kernels;
   Communicator& communicator;

@@ -98,7 +98,7 @@ class Executor final : public Executable {
     kernels_ = platform_->load(program_);
   }
 
-  void run(const Plan& plan, const Frame& frame, Crew& crew) {
+  void run(const Plan& plan, Frame& frame, Crew& crew) {
     Communicator communicator(signature().devices, crew.occupancy(), timeout_);
     std::vector<std::exception_ptr> foreign(signature().devices);
     crew.devices().on_each_thread([&](int rank) {

@@ -1,5 +1,7 @@
 #include "runtime/frame.h"
 
+#include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "core/error.h"
@@ -32,7 +34,7 @@ Frame::Frame(const Program& program, const Plan& plan, std::shared_ptr<Platform>
       platform_(std::move(platform)),
       workspaces_(workspaces),
       results_(program.buffers.size()),
-      skipped_(program.instructions.size()),
+      skipped_(devices(), std::vector<bool>(program.instructions.size())),
       addresses_(devices()) {
   for (Workspace& workspace : workspaces) workspace.pool.begin_call();
   parameters_.reserve(arguments.size());
@@ -95,9 +97,13 @@ void Frame::find_kept_packings(const std::vector<Argument>& arguments) {
     for (int64_t rank = std::ssize(copy->shards); rank < devices(); ++rank) {
       copy->shards.push_back(platform_->allocate(rank, plan_.buffer_bytes[packing.packed]));
     }
-    skipped_[instruction] = copy->filled;
+    for (std::vector<bool>& skipped : skipped_) skipped[instruction] = copy->filled;
     kept_.push_back({instruction, std::move(copy)});
   }
+}
+
+void Frame::note_packed(int64_t rank, size_t instruction) {
+  skipped_[rank][instruction] = std::ranges::count(kept_, instruction, &KeptPacking::instruction) > 0;
 }
 
 // A call that packs nothing at all leaves the arena alone: it says nothing about the next call.
@@ -145,6 +151,10 @@ void Frame::share_between_replicas(const KeptPacking& kept) const {
 
 std::vector<ShardedTensorPtr> Frame::finish() {
   for (const KeptPacking& kept : kept_) {
+    const auto is_done = [&](int64_t rank) {
+      return skips(rank, kept.instruction) || plan_.steps[rank][kept.instruction].size <= 0;
+    };
+    if (!std::ranges::all_of(std::views::iota(int64_t{0}, devices()), is_done)) continue;
     if (!std::exchange(kept.copy->filled, true)) share_between_replicas(kept);
   }
   std::vector<ShardedTensorPtr> results;

@@ -25,8 +25,10 @@ class Frame {
         std::span<Workspace> workspaces, const std::vector<Argument>& arguments);
 
   std::byte* address(int64_t rank, BufferId buffer) const { return addresses_[rank][buffer]; }
-  // Whether the instruction is a Packing launch whose work is kept from an earlier call.
-  bool skips(size_t instruction) const { return skipped_[instruction]; }
+  // Whether the instruction is a Packing launch whose work is kept from an earlier run of it.
+  bool skips(int64_t rank, size_t instruction) const { return skipped_[rank][instruction]; }
+  // Each rank says when it has run a Packing launch, which a branch or a loop may pass by.
+  void note_packed(int64_t rank, size_t instruction);
 
   // After a successful run: keeps the packed copies that it filled, and returns the results.
   std::vector<ShardedTensorPtr> finish();
@@ -58,7 +60,7 @@ class Frame {
   std::vector<Shards> results_;  // by buffer; empty unless that is a Result
   std::vector<KeptPacking> kept_;
   bool needs_packing_arena_ = false;
-  std::vector<bool> skipped_;
+  std::vector<std::vector<bool>> skipped_;  // by rank and instruction
   std::vector<std::vector<std::byte*>> addresses_;
 };
 

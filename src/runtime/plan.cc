@@ -90,6 +90,13 @@ Plan::Step step_of(const Extern& call, const Bindings& bindings, const Plan& /*p
   return step;
 }
 
+Plan::Step step_of(const Count& count, const Bindings& bindings, const Plan& /*plan*/) {
+  return {1, {std::max<int64_t>(count.trips.evaluate(bindings), 0)}};
+}
+
+Plan::Step step_of(const Jump& /*jump*/, const Bindings&, const Plan&) { return {1}; }
+Plan::Step step_of(const Branch& /*branch*/, const Bindings&, const Plan&) { return {1}; }
+
 void find_active_packings(const Program& program, Plan& plan) {
   for (size_t i = 0; i < program.instructions.size(); ++i) {
     const Packing* packing = packing_of(program.instructions[i]);

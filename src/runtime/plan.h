@@ -13,7 +13,7 @@ struct Plan {
   // One instruction on one rank.
   struct Step {
     int64_t size;                       // tasks, elements or bytes, by the kind of instruction
-    std::vector<int64_t> scalars;       // of a launch
+    std::vector<int64_t> scalars;       // of a launch, or the trips of a Count
     std::vector<int64_t> buffer_bytes;  // of a launch
     std::vector<Extents> shapes;        // of an Extern's inputs, then of its outputs
 

@@ -100,7 +100,25 @@ struct Extern {
   std::vector<Operand> outputs;
 };
 
-using Instruction = std::variant<Launch, Collective, Copy, Extern>;
+// Control flow names instructions by position; the number of instructions stands for the end.
+struct Jump {
+  size_t target;
+};
+
+// Jumps to the target that a scalar on the device numbers, or to the last if it is out of range.
+struct Branch {
+  BufferId selector;
+  DType dtype;
+  std::vector<size_t> targets;
+};
+
+// Heads a loop that ends by jumping back to it. Lets it run `trips` times, then jumps to `exit`.
+struct Count {
+  SymInt trips;
+  size_t exit = 0;
+};
+
+using Instruction = std::variant<Launch, Collective, Copy, Extern, Jump, Branch, Count>;
 
 struct Binary {
   std::string image;  // CPU and cuda-sim: a shared object. CUDA: a cubin.

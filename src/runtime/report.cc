@@ -14,13 +14,27 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+// How often each instruction runs. A loop with no count is taken once, and so is every branch.
+std::vector<int64_t> count_runs(const Program& program, const Plan& plan) {
+  std::vector<int64_t> runs(program.instructions.size(), 1);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const auto* count = std::get_if<Count>(&program.instructions[i]);
+    for (size_t j = i + 1; count != nullptr && j < count->exit; ++j) {
+      runs[j] = (SymInt(runs[j]) * plan.steps[0][i].scalars[0]).constant();
+    }
+  }
+  return runs;
+}
+
 // On the busiest rank.
-int64_t count_launches(const Program& program, const Plan& plan) {
+int64_t count_launches(const Program& program, const Plan& plan, const std::vector<int64_t>& runs) {
   int64_t most = 0;
   for (const std::vector<Plan::Step>& steps : plan.steps) {
     int64_t launches = 0;
     for (size_t i = 0; i < steps.size(); ++i) {
-      if (std::holds_alternative<Launch>(program.instructions[i]) && steps[i].size > 0) ++launches;
+      if (std::holds_alternative<Launch>(program.instructions[i]) && steps[i].size > 0) {
+ launches += runs[i];
+}
     }
     most = std::max(most, launches);
   }
@@ -55,12 +69,12 @@ int64_t packed_bytes(const Program& program, const Plan& plan) {
   return bytes;
 }
 
-Json describe(const Collective& collective, int64_t elements) {
+Json describe(const Collective& collective, int64_t elements, int64_t runs) {
   const bool in_pairs = collective.kind == Collective::Kind::Permute;
   return {{"kind", name_of(collective.kind)},
           {"group_size", in_pairs ? 2 : size_of(collective.axes)},
           {"operand_bytes", elements * byte_width(collective.dtype)},
-          {"count", 1},
+          {"count", runs},
           {"source", collective.source},
           {"reason", collective.reason}};
 }
@@ -71,18 +85,19 @@ std::string report_of(const Program& program, const Platform& platform) {
   const Bindings bindings = typical_bindings(program.signature.symbols);
   const Plan plan = make_plan(program, bindings, platform);
 
+  const std::vector<int64_t> runs = count_runs(program, plan);
   Json collectives = Json::array();
   double traffic = 0;
   for (size_t i = 0; i < program.instructions.size(); ++i) {
     const auto* collective = std::get_if<Collective>(&program.instructions[i]);
     if (collective == nullptr) continue;
-    collectives.push_back(describe(*collective, plan.steps[0][i].size));
-    traffic += traffic_of(*collective, plan.steps[0][i].size);
+    collectives.push_back(describe(*collective, plan.steps[0][i].size, runs[i]));
+    traffic += traffic_of(*collective, plan.steps[0][i].size) * static_cast<double>(runs[i]);
   }
 
   const int64_t parameters = parameter_bytes(program.signature, bindings);
   const Json report = {{"devices", program.signature.devices},
-                       {"kernels", count_launches(program, plan)},
+                       {"kernels", count_launches(program, plan, runs)},
                        {"matmul_flops_per_device", program.matmul_flops.evaluate(bindings)},
                        {"peak_bytes_per_device", parameters + working_bytes(program, plan)},
                        {"parameter_bytes_per_device", parameters},

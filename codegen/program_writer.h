@@ -1,0 +1,56 @@
+// Appends buffers and instructions to a program, and emits the source of each kernel once.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "codegen/assemble.h"
+
+namespace meshloom {
+
+class ProgramWriter {
+ public:
+  using Buffers = std::vector<runtime::BufferId>;
+
+  // Temporaries take the slots of the arena from `planned_slots` on.
+  ProgramWriter(runtime::Signature signature, const tir::Target& target, int planned_slots);
+
+  runtime::Program& program() { return assembly_.program; }
+  size_t position() const { return assembly_.program.instructions.size(); }
+  // Returns the position of the instruction, for `at`.
+  size_t add(runtime::Instruction instruction);
+  template <typename Kind>
+  Kind& at(size_t position) {
+    return std::get<Kind>(program().instructions[position]);
+  }
+
+  runtime::BufferId add_buffer(runtime::Buffer::Kind kind, int index, SymInt bytes);
+  void add_launches(const tir::Kernel& kernel, const Buffers& inputs, const Buffers& outputs);
+  // Copies each of `from` to the same place in `to`, as if all at once.
+  void add_copies(Buffers from, const Buffers& to);
+  // The caller gets memory of its own: what is read-only, or returned twice, is copied.
+  void add_result(runtime::BufferId id);
+
+  Assembly finish() && { return std::move(assembly_); }
+
+ private:
+  struct Emitted {
+    std::vector<EmittedEntry> entries;
+    int first_entry;
+  };
+
+  const Emitted& emitted(const tir::Kernel& kernel);
+  runtime::BufferId add_temporary(int number, SymInt bytes);
+  bool is_parameter(runtime::BufferId id, bool donated);
+  std::optional<runtime::Packing> packing_of(const runtime::Launch& launch,
+                                             runtime::BufferId packed, std::string key);
+
+  const tir::Target& target_;
+  int planned_slots_;
+  std::map<const tir::Kernel*, const Emitted*> by_address_;
+  std::map<std::string, Emitted> by_text_;
+  Assembly assembly_;
+};
+
+}  // namespace meshloom
