@@ -83,7 +83,8 @@ void ProgramWriter::add_launches(const tir::Kernel& kernel, const Buffers& input
   for (const tir::Stmt& statement : kernel.body) {
     if (const auto* allocation = statement.as<tir::Allocate>()) {
       const tir::Buffer& buffer = allocation->buffer;
-      ids[buffer.name] = add_temporary(temporaries++, product(buffer.shape) * byte_width(buffer.dtype));
+      ids[buffer.name] =
+          add_temporary(temporaries++, product(buffer.shape) * byte_width(buffer.dtype));
       if (allocation->scope == tir::Scope::Packed) packed.insert(buffer.name);
       continue;
     }

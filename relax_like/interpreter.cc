@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "relax_like/op.h"
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/extern.h"
 #include "relax_like/ops/structural.h"
@@ -10,7 +11,6 @@
 #include "relax_like/spmd_reference.h"
 #include "runtime/extern_call.h"
 #include "tir/interpreter.h"
-#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "core/facts.h"
 #include "relax_like/op.h"
-#include "relax_like/ops/structural.h"
 #include "relax_like/ops/control.h"
+#include "relax_like/ops/structural.h"
 
 namespace meshloom {
 namespace {

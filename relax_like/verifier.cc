@@ -5,9 +5,9 @@
 
 #include "core/lexer.h"
 #include "relax_like/op.h"
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "tir/verifier.h"
-#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {

@@ -5,8 +5,8 @@
 #include "passes/distributed/redistribution_plan.h"
 #include "passes/distributed/shard_ops.h"
 #include "passes/distributed/stage.h"
-#include "relax_like/ops/distributed.h"
 #include "relax_like/ops/control.h"
+#include "relax_like/ops/distributed.h"
 
 namespace meshloom::distributed {
 namespace {
@@ -112,11 +112,12 @@ FunctionPtr legalize_redistribute(const Function& function, const Module& module
   mesh_of(function, module);  // refuses a move between meshes
   const Facts facts(module.symbols, module.devices());
   return map_bodies(function, [&](const Function& body) {
-    return rewrite(body, [&](Builder& builder, const Node& node, const auto& operands) -> Replacement {
-      if (node.op != &kRedistribute && node.op != &kAnnotateSharding) return {};
-      const Sharding& goal = *body.type_of(node.results[0]).sharding;
-      return {{Legalizer(builder, node, operands[0]).run(goal, facts)}};
-    });
+    return rewrite(body,
+                   [&](Builder& builder, const Node& node, const auto& operands) -> Replacement {
+                     if (node.op != &kRedistribute && node.op != &kAnnotateSharding) return {};
+                     const Sharding& goal = *body.type_of(node.results[0]).sharding;
+                     return {{Legalizer(builder, node, operands[0]).run(goal, facts)}};
+                   });
   });
 }
 

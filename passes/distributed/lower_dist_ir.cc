@@ -9,9 +9,9 @@
 #include "passes/distributed/redistribution_plan.h"
 #include "passes/distributed/shard_ops.h"
 #include "passes/distributed/stage.h"
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
-#include "relax_like/ops/control.h"
 
 namespace meshloom::distributed {
 namespace {

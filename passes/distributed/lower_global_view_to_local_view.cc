@@ -9,9 +9,9 @@
 #include "passes/distributed/shard_ops.h"
 #include "passes/distributed/shifted_slices.h"
 #include "passes/distributed/stage.h"
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
-#include "relax_like/ops/control.h"
 
 namespace meshloom::distributed {
 namespace {
@@ -19,7 +19,8 @@ namespace {
 using Kind = tir::Factor::Kind;
 
 bool is_lowered(const Node& node) {
- return node.op == &kLocal || is_layout_change(*node.op) || is_control_flow(*node.op); }
+  return node.op == &kLocal || is_layout_change(*node.op) || is_control_flow(*node.op);
+}
 
 int64_t position_of(const std::vector<int>& dims, int factor) {
   return std::ranges::find(dims, factor) - dims.begin();

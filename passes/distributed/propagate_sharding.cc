@@ -14,9 +14,9 @@
 #include "passes/graph/inline_calls.h"
 #include "passes/graph/open_kernels.h"
 #include "relax_like/builder.h"
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
-#include "relax_like/ops/control.h"
 
 namespace meshloom::distributed {
 namespace {

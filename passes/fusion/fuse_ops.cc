@@ -14,8 +14,8 @@
 #include "passes/graph/inline_calls.h"
 #include "passes/pass.h"
 #include "relax_like/builder.h"
-#include "relax_like/ops/structural.h"
 #include "relax_like/ops/control.h"
+#include "relax_like/ops/structural.h"
 
 namespace meshloom {
 namespace {
@@ -54,6 +54,7 @@ class Planner {
     for (const Node& node : function.nodes) {
       traits_.push_back(traits_of(OpCall::of(function, node), typical));
       free_costs_.push_back(free_cost(node, traits_.back()));
+      note_overwrites(static_cast<int>(traits_.size()) - 1);
     }
     for (const Value result : function.results) store(result);
     for (int i = static_cast<int>(function.nodes.size()) - 1; i >= 0; --i) place(i);
@@ -77,6 +78,29 @@ class Planner {
       cost += free_costs_[producers_[operand]];
     }
     return cost;
+  }
+
+  Value viewed_by(Value value) const {
+    while (producers_[value] >= 0 && node(value).op == &kReshape) value = node(value).operands[0];
+    return value;
+  }
+
+  void note_overwrites(int i) {
+    const Node& node = function_.nodes[i];
+    const Traits& traits = traits_[i];
+    const auto note = [&](size_t operand) { overwriters_[viewed_by(node.operands[operand])] = i; };
+    if (traits.kind == Kind::Update) note(traits.base);
+    if (traits.kernel && traits.kernel->updates) note(*traits.kernel->updates);
+    for (size_t r = 0; is_loop(*node.op) && r < node.results.size(); ++r) note(r);
+  }
+
+  // Fusing delays a read. Delayed up to an update, it would have the whole operand copied first.
+  bool spoils_an_update(int i) const {
+    return std::ranges::any_of(function_.nodes[i].operands, [&](Value operand) {
+      const auto found = overwriters_.find(viewed_by(operand));
+      return found != overwriters_.end() && found->second > i && !sites_[i].empty() &&
+             sites_[i].rbegin()->root >= found->second;
+    });
   }
 
   void store(Value value) {
@@ -109,6 +133,7 @@ class Planner {
       return false;
     }
     if (free_costs_[i] <= kMaxFreeCost) return true;
+    if (spoils_an_update(i)) return false;
     if (any_site([&](const Site& site) { return sizes_[site.root] >= max_ops_; })) return false;
     if (traits.reduces()) {
       return sites.size() == 1 && sites.begin()->path == 0 && !reduces_[sites.begin()->root];
@@ -163,8 +188,9 @@ class Planner {
   std::vector<int> free_costs_;
   std::vector<std::set<Site>> sites_;
   std::vector<bool> stored_;
-  std::vector<int> sizes_;     // by root
-  std::vector<bool> reduces_;  // by root
+  std::vector<int> sizes_;            // by root
+  std::vector<bool> reduces_;         // by root
+  std::map<Value, int> overwriters_;  // the last node that could work in place on each value
   int paths_ = 0;
 };
 

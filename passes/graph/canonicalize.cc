@@ -7,13 +7,13 @@
 #include "passes/graph/dead_code.h"
 #include "passes/graph/inline_calls.h"
 #include "passes/graph/open_kernels.h"
+#include "passes/graph/simplify_control.h"
 #include "passes/pass.h"
 #include "relax_like/builder.h"
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/einsum.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/structural_equal.h"
-#include "relax_like/ops/control.h"
-#include "passes/graph/simplify_control.h"
 
 namespace meshloom {
 namespace {

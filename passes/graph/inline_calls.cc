@@ -31,7 +31,8 @@ FunctionPtr inline_into(const Function& function, Inlined& inlined) {
       for (FunctionPtr& region : node.regions) region = inline_into(*region, inlined);
       return builder.copy(function, node, operands);
     }
-    const FunctionPtr callee = inline_into(*std::get<FunctionPtr>(node.attrs.at("callee")), inlined);
+    const FunctionPtr callee =
+        inline_into(*std::get<FunctionPtr>(node.attrs.at("callee")), inlined);
     if (builder.function().nodes.size() + callee->nodes.size() > kMaxNodes) {
       fail_at(node.location, "the program has over {} ops once calls are inlined", kMaxNodes);
     }

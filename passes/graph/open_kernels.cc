@@ -3,9 +3,9 @@
 #include <map>
 
 #include "relax_like/builder.h"
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/structural.h"
 #include "tir/stages.h"
-#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {

@@ -29,8 +29,9 @@ std::optional<SymInt> known_integer(const Function& function, const Node* node) 
 }
 
 const Node* producer_in(const Function& function, Value value) {
-  const auto found = std::ranges::find_if(
-      function.nodes, [&](const Node& node) { return std::ranges::count(node.results, value) > 0; });
+  const auto found = std::ranges::find_if(function.nodes, [&](const Node& node) {
+    return std::ranges::count(node.results, value) > 0;
+  });
   return found == function.nodes.end() ? nullptr : &*found;
 }
 
@@ -110,8 +111,9 @@ class ControlSimplifier {
       return bound && bound->constant() >= -Symbol::kUnbounded &&
              bound->constant() <= Symbol::kUnbounded;
     };
-    if (step->operands[side] != counter || known_in(body(), step->operands[1 - side]) != SymInt(1) ||
-        !is_modest(first) || !is_modest(limit)) {
+    if (step->operands[side] != counter ||
+        known_in(body(), step->operands[1 - side]) != SymInt(1) || !is_modest(first) ||
+        !is_modest(limit)) {
       return std::nullopt;
     }
     return max(*limit - *first, 0);
@@ -187,7 +189,8 @@ class ControlSimplifier {
       if (returned_[i]) types.push_back(function_.type_of(node_.results[i]));
     }
     simple_.attrs.erase("slots");
-    const std::vector<Value> made = builder_.add(*simple_.op, operands, simple_.attrs, types, regions);
+    const std::vector<Value> made =
+        builder_.add(*simple_.op, operands, simple_.attrs, types, regions);
 
     // What a loop does not change is its operand. A result that nothing uses may be anything.
     std::vector<Value> results;

@@ -8,10 +8,10 @@
 #include "passes/kernel/cpu_reduction.h"
 #include "passes/pass.h"
 #include "relax_like/builder.h"
+#include "relax_like/ops/control.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/structural_equal.h"
 #include "tir/access.h"
-#include "relax_like/ops/control.h"
 
 namespace meshloom {
 namespace {

@@ -43,7 +43,8 @@ Storage::Storage(const Function& region, const std::vector<bool>& writable)
     if (node.op == &kCase) enter_case(node, i);
     if (node.op != &kCallTir) continue;
     const std::optional<int> updates = std::get<tir::KernelPtr>(node.attrs.at("kernel"))->updates;
-    if (updates && can_overwrite(node, i, *updates)) share(node.results[0], node.operands[*updates]);
+    if (updates && can_overwrite(node, i, *updates))
+      share(node.results[0], node.operands[*updates]);
   }
 }
 

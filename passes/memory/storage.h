@@ -15,9 +15,9 @@ struct Storage {
   // Of a region, which may overwrite the parameters that are `writable`.
   Storage(const Function& region, const std::vector<bool>& writable);
 
-  std::vector<Value> owner;   // for each value, the first one in its memory
-  std::vector<int> last_use;  // for each owner, the last node that needs the memory
-  int end;                    // the last use of what is returned
+  std::vector<Value> owner;                   // for each value, the first one in its memory
+  std::vector<int> last_use;                  // for each owner, the last node that needs the memory
+  int end;                                    // the last use of what is returned
   std::vector<std::vector<Storage>> regions;  // for each loop or branch, by node
 
   bool is_returned(Value value) const { return last_use[owner[value]] == end; }

@@ -29,6 +29,8 @@ class BuilderOps:
         """Repeats the operand to `shape`; its dimension d becomes dimension `dims[d]`."""
     def call_extern(self, /, *operands: Operand, function: str, rule: str | None = None, slots: Ints | None = None, types: Types = ()) -> Value:
         """Calls a registered function on each device's shards, split as `rule` allows."""
+    def case(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Runs the region that the first operand numbers, or the last if it is out of range."""
     def ceil(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `ceil` on each element."""
     def concatenate(self, /, *operands: Operand, dim: Int, types: Types = ()) -> Value:
@@ -119,6 +121,8 @@ class BuilderOps:
         """The larger of x and 0."""
     def rem(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `rem` on each element."""
+    def repeat(self, /, *operands: Operand | Region, count: Int, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """The region gives the first operands anew, `count` times."""
     def reshape(self, x: Operand, /, shape: Ints, *, types: Types = ()) -> Value:
         """The same elements in row-major order, with another shape."""
     def rms_norm(self, x: Operand, y: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
@@ -147,6 +151,8 @@ class BuilderOps:
         """The operation `tanh` on each element."""
     def transpose(self, x: Operand, /, perm: Ints, *, types: Types = ()) -> Value:
         """Reorders dimensions: dimension d of the result is the operand's `perm[d]`."""
+    def while_(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """While the first region gives true, the second gives the first operands anew."""
     def xor(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `xor` on each element."""
 
@@ -161,6 +167,8 @@ class ValueOps:
         """Repeats the operand to `shape`; its dimension d becomes dimension `dims[d]`."""
     def call_extern(self, /, *operands: Operand, function: str, rule: str | None = None, slots: Ints | None = None, types: Types = ()) -> Value:
         """Calls a registered function on each device's shards, split as `rule` allows."""
+    def case(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Runs the region that the first operand numbers, or the last if it is out of range."""
     def ceil(self, /, *, types: Types = ()) -> Value:
         """The operation `ceil` on each element."""
     def concatenate(self, /, *operands: Operand, dim: Int, types: Types = ()) -> Value:
@@ -239,6 +247,8 @@ class ValueOps:
         """The larger of x and 0."""
     def rem(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `rem` on each element."""
+    def repeat(self, /, *operands: Operand | Region, count: Int, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """The region gives the first operands anew, `count` times."""
     def reshape(self, /, shape: Ints, *, types: Types = ()) -> Value:
         """The same elements in row-major order, with another shape."""
     def rms_norm(self, y: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
@@ -267,5 +277,7 @@ class ValueOps:
         """The operation `tanh` on each element."""
     def transpose(self, /, perm: Ints, *, types: Types = ()) -> Value:
         """Reorders dimensions: dimension d of the result is the operand's `perm[d]`."""
+    def while_(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """While the first region gives true, the second gives the first operands anew."""
     def xor(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `xor` on each element."""

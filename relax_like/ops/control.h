@@ -13,12 +13,13 @@ namespace meshloom {
 // All three have the attribute `slots`, from PlanMemory.
 extern const OpDef kWhile;   // two regions: a condition, and the body
 extern const OpDef kRepeat;  // count; one region, the body
-extern const OpDef kCase;    // a region for each value of the first operand; the last is the default
+extern const OpDef kCase;  // a region for each value of the first operand; the last is the default
 
 inline bool is_loop(const OpDef& op) { return &op == &kWhile || &op == &kRepeat; }
 inline bool is_control_flow(const OpDef& op) { return is_loop(op) || &op == &kCase; }
 
-// Applies `transform` to each region of a loop or a branch, innermost first, and then to `function`.
+// Applies `transform` to each region of a loop or a branch, innermost first, and then to
+// `function`.
 FunctionPtr map_bodies(const Function& function,
                        const std::function<FunctionPtr(const Function&)>& transform);
 

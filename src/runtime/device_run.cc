@@ -129,8 +129,9 @@ std::exception_ptr run_device(const DeviceRun& run) noexcept {
   try {
     device.run();
   } catch (const std::exception& error) {
-    run.communicator.abort(fmt::format("rank {} failed in {}: {}", run.rank,
-                                       describe(run.program, run.program.instructions[device.position()]), error.what()));
+    run.communicator.abort(fmt::format(
+        "rank {} failed in {}: {}", run.rank,
+        describe(run.program, run.program.instructions[device.position()]), error.what()));
     if (is_foreign(error)) foreign = std::current_exception();
   }
   try {

@@ -103,7 +103,8 @@ void Frame::find_kept_packings(const std::vector<Argument>& arguments) {
 }
 
 void Frame::note_packed(int64_t rank, size_t instruction) {
-  skipped_[rank][instruction] = std::ranges::count(kept_, instruction, &KeptPacking::instruction) > 0;
+  skipped_[rank][instruction] =
+      std::ranges::count(kept_, instruction, &KeptPacking::instruction) > 0;
 }
 
 // A call that packs nothing at all leaves the arena alone: it says nothing about the next call.

@@ -33,8 +33,8 @@ int64_t count_launches(const Program& program, const Plan& plan, const std::vect
     int64_t launches = 0;
     for (size_t i = 0; i < steps.size(); ++i) {
       if (std::holds_alternative<Launch>(program.instructions[i]) && steps[i].size > 0) {
- launches += runs[i];
-}
+        launches += runs[i];
+      }
     }
     most = std::max(most, launches);
   }

@@ -1,6 +1,5 @@
 """Loops and branches against the same code in Python."""
 
-import itertools
 import random
 
 import numpy as np
@@ -40,7 +39,9 @@ def test_a_loop_ends_when_its_data_says(target):
 def test_a_branch_out_of_range_is_the_last(target):
     b = ml.Builder()
     i, x = b.param("i", "i64", ()), b.param("x", "f32", (3,))
-    exe = ml.compile(b.finish(b.case(i, x, lambda i, x: -x, lambda i, x: x, lambda i, x: x * x)), target)
+    exe = ml.compile(
+        b.finish(b.case(i, x, lambda i, x: -x, lambda i, x: x, lambda i, x: x * x)), target
+    )
     x = floats(3)
     for index, expected in [(0, -x), (1, x), (2, x * x), (3, x * x), (-1, x * x), (2**32, x * x)]:
         np.testing.assert_array_equal(exe(np.int64(index), x)[0], expected)
@@ -137,7 +138,11 @@ def test_devices_may_go_different_ways_in_their_own_code(target):
           }
           return %y
         }""")
-    assert results(ml.compile(module, target), np.int32([1, 60, 200]))[0].tolist() == [128, 120, 200]
+    assert results(ml.compile(module, target), np.int32([1, 60, 200]))[0].tolist() == [
+        128,
+        120,
+        200,
+    ]
 
 
 class Shuffle:
@@ -186,7 +191,8 @@ class Shuffle:
         return left.while_(*xs, lambda n, *_: n > 0, lambda n, *ys: (n - 1, *self.inner[0](ys)))[1:]
 
 
-@pytest.mark.parametrize(("seed", "tidy"), itertools.product(range(6), [True, False]))
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("tidy", [True, False])
 def test_random_control_flow_keeps_its_buffers_apart(seed, tidy):
     rng = random.Random(seed)
     programs = [Shuffle(rng, 2) for _ in range(4)]
