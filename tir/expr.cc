@@ -21,7 +21,7 @@ Expr load(std::string buffer, DType dtype, std::vector<SymInt> indices) {
 }
 
 Expr call(Prim prim, std::vector<Expr> args) {
-  ensure(prim != Prim::Cast, "a cast is made with its type");
+  ensure(!is_conversion(prim), "a conversion is made with its type");
   std::vector<DType> dtypes;
   dtypes.reserve(args.size());
   for (const Expr& arg : args) dtypes.push_back(arg.dtype());
@@ -31,6 +31,16 @@ Expr call(Prim prim, std::vector<Expr> args) {
 Expr cast(DType dtype, Expr value) {
   if (value.dtype() == dtype) return value;
   return Expr({dtype, Apply{Prim::Cast, {std::move(value)}}});
+}
+
+Expr bitcast(DType dtype, Expr value) {
+  const DType from = value.dtype();
+  if (from == dtype) return value;
+  if (bit_width(from) != bit_width(dtype)) {
+    fail("widths differ: {} has {} bits, {} has {}", name_of(from), bit_width(from), name_of(dtype),
+         bit_width(dtype));
+  }
+  return Expr({dtype, Apply{Prim::Bitcast, {std::move(value)}}});
 }
 
 Expr choose(Expr condition, Expr then, Expr otherwise) {

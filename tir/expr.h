@@ -133,8 +133,9 @@ Expr variable(std::string name, DType dtype);
 Expr index(SymInt value);
 Expr less(SymInt a, SymInt b);
 Expr load(std::string buffer, DType dtype, std::vector<SymInt> indices);
-Expr call(Prim prim, std::vector<Expr> args);  // any but Prim::Cast
+Expr call(Prim prim, std::vector<Expr> args);  // any but a conversion
 Expr cast(DType dtype, Expr value);            // `value` itself if it has that type
+Expr bitcast(DType dtype, Expr value);         // likewise; the widths are equal
 Expr choose(Expr condition, Expr then, Expr otherwise);
 Expr let(std::vector<Binding> bindings, Expr body);                // `body` if there are none
 Expr reduce(Reducer reducer, std::vector<Iter> iters, Expr body);  // `body` if there are none

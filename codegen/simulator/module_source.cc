@@ -95,10 +95,12 @@ static dim3 threadIdx, blockIdx, blockDim, gridDim;
 SIM_MATH1(exp) SIM_MATH1(exp2) SIM_MATH1(expm1) SIM_MATH1(log) SIM_MATH1(log2) SIM_MATH1(log1p)
 SIM_MATH1(sqrt) SIM_MATH1(cbrt) SIM_MATH1(sin) SIM_MATH1(cos) SIM_MATH1(tan) SIM_MATH1(tanh)
 SIM_MATH1(erf) SIM_MATH1(erfc) SIM_MATH1(fabs) SIM_MATH1(floor) SIM_MATH1(ceil) SIM_MATH1(trunc)
-SIM_MATH1(round) SIM_MATH1(rint) SIM_MATH1(nearbyint)
+SIM_MATH1(round) SIM_MATH1(rint) SIM_MATH1(nearbyint) SIM_MATH1(lgamma)
 SIM_MATH2(pow) SIM_MATH2(fmod) SIM_MATH2(atan2) SIM_MATH2(fmin) SIM_MATH2(fmax) SIM_MATH2(copysign)
 extern "C" float fmaf(float, float, float);
 extern "C" double fma(double, double, double);
+static inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+static inline int __clzll(long long x) { return x == 0 ? 64 : __builtin_clzll(x); }
 
 #define SIM_BITS(name, To, From) \
   static inline To name(From value) { union { From from; To to; } bits = {value}; return bits.to; }

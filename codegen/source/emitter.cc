@@ -137,6 +137,7 @@ Code Emitter::apply(const Apply& apply, DType dtype, Form form) {
   std::vector<Code> args;
   for (const Expr& arg : apply.args) args.push_back(operand(arg, form));
   const DType given = apply.args.back().dtype();
+  if (apply.prim == Prim::Bitcast) return bitcast(dtype, given, form, args[0]);
   return apply.prim == Prim::Cast ? convert(dtype, given, form, args[0])
                                   : operate(apply.prim, given, form, std::move(args));
 }

@@ -66,8 +66,8 @@ Code operate_in(DType wider, Prim prim, DType dtype, Form form, std::vector<Code
 DType stepping_stone(DType to, DType from, Form form) {
   if (is_narrow_float(from)) return DType::F32;
   if (is_narrow_float(to) && byte_width(from) < 4) return DType::F32;
-  const bool through_f64 = is_narrow_float(to) || (is_float(to) && from == DType::U64);
-  return through_f64 && is_integer(from) && form == Form::Scalar ? DType::F64 : to;
+  const bool is_exact_in_f64 = is_integer(from) && byte_width(from) == 4;
+  return is_narrow_float(to) && is_exact_in_f64 && form == Form::Scalar ? DType::F64 : to;
 }
 
 }  // namespace
@@ -128,6 +128,18 @@ Code convert(DType to, DType from, Form form, const Code& value) {
         fmt::format("ml_{}_from_{}({})", type_name(to, form), type_name(from, form), value.text)};
   }
   return {fmt::format("({}){}", type_name(to), value.operand())};
+}
+
+// Narrow floats and vectors of any type are their bits already.
+Code bitcast(DType to, DType from, Form form, const Code& value) {
+  if (form == Form::Scalar && from >= DType::F32) {
+    const Code bits{fmt::format("ml_bits_of_{}({})", type_name(from), value.text)};
+    return convert(to, unsigned_of(from), form, bits);
+  }
+  if (form == Form::Scalar && to >= DType::F32) {
+    return {fmt::format("ml_{}_from_bits({})", type_name(to), value.text)};
+  }
+  return {fmt::format("({}){}", type_name(to, form), value.operand())};
 }
 
 Code splat(DType dtype, const Code& scalar) {

@@ -27,9 +27,10 @@ bool is_type_name(std::string_view word);
 bool has_vector_form(DType dtype);
 
 Code literal(Scalar value);
-// `dtype` is that of the last argument. Not for Prim::Cast.
+// `dtype` is that of the last argument. Not for conversions.
 Code operate(tir::Prim prim, DType dtype, Form form, std::vector<Code> args);
 Code convert(DType to, DType from, Form form, const Code& value);
+Code bitcast(DType to, DType from, Form form, const Code& value);
 Code splat(DType dtype, const Code& scalar);
 
 }  // namespace meshloom::source

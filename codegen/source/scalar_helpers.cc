@@ -11,6 +11,10 @@ constexpr std::string_view kCpu = R"(
 
 #define ML_MATH(function) __builtin_##function
 
+#define ML_POPCOUNT __builtin_popcountll
+
+#define ML_CLZ __builtin_clzll
+
 #if defined(__FMA__) || defined(__AVX512F__) || defined(__aarch64__) || defined(__FP_FAST_FMA)
 #define ML_HAS_FMA 1
 #else
@@ -22,6 +26,10 @@ constexpr std::string_view kCuda = R"(
 #define ML_INLINE static __device__ __forceinline__
 
 #define ML_MATH(function) function
+
+#define ML_POPCOUNT __popcll
+
+#define ML_CLZ __clzll
 
 #define ML_HAS_FMA 1
 )";
@@ -61,7 +69,7 @@ ML_INLINE i64 ml_floordiv_i64(i64 a, i64 b) { return b > 0 ? a / b - (a % b < 0)
 ML_INLINE i64 ml_mod_i64(i64 a, i64 b) { return a - b * ml_floordiv_i64(a, b); }
 )";
 
-// Arithmetic wraps in $W, which is unsigned and never promoted to int.
+// Arithmetic wraps in $W, which is unsigned and never promoted to int. $U is unsigned with $N bits.
 constexpr std::string_view kIntegers = R"(
 ML_INLINE $T ml_add_$T($T a, $T b) { return ($T)(($W)a + ($W)b); }
 
@@ -76,6 +84,19 @@ ML_INLINE $T ml_neg_$T($T a) { return ($T)(0 - ($W)a); }
 ML_INLINE $T ml_max_$T($T a, $T b) { return a < b ? b : a; }
 
 ML_INLINE $T ml_min_$T($T a, $T b) { return a < b ? a : b; }
+
+ML_INLINE $T ml_shift_left_$T($T a, $T b) { return ($U)b < $N ? ($T)(($W)a << b) : 0; }
+
+ML_INLINE $T ml_popcount_$T($T a) { return ML_POPCOUNT(($U)a); }
+
+ML_INLINE $T ml_leading_zeros_$T($T a) { return a == 0 ? $N : ML_CLZ(($U)a) - (64 - $N); }
+
+ML_INLINE $T ml_pow_$T($T a, $T b) {
+  if (b < 0 && a != 1 && a != ($T)-1) return 0;
+  $W result = 1, base = ($W)a;
+  for ($U rest = ($U)b; rest != 0; rest >>= 1, base *= base) result *= rest & 1 ? base : 1;
+  return ($T)result;
+}
 
 ML_INLINE $T ml_$T_from_f32(f32 x) {
   return x != x ? 0 : x <= (f32)($LOW) ? $LOW : x >= (f32)$HIGH ? $HIGH : ($T)x;
@@ -92,6 +113,8 @@ ML_INLINE $T ml_abs_$T($T a) { return a < 0 ? ml_neg_$T(a) : a; }
 ML_INLINE $T ml_div_$T($T a, $T b) { return b == 0 ? -1 : b == -1 ? ml_neg_$T(a) : a / b; }
 
 ML_INLINE $T ml_rem_$T($T a, $T b) { return b == 0 ? a : b == -1 ? 0 : a % b; }
+
+ML_INLINE $T ml_shift_right_$T($T a, $T b) { return a >> (b >= 0 && b < $N ? b : $N - 1); }
 )";
 
 constexpr std::string_view kUnsigned = R"(
@@ -100,6 +123,8 @@ ML_INLINE $T ml_abs_$T($T a) { return a; }
 ML_INLINE $T ml_div_$T($T a, $T b) { return b == 0 ? ($T)~0ull : a / b; }
 
 ML_INLINE $T ml_rem_$T($T a, $T b) { return b == 0 ? a : a % b; }
+
+ML_INLINE $T ml_shift_right_$T($T a, $T b) { return b < $N ? a >> b : 0; }
 )";
 
 // $f is the suffix of the math library's functions for $T.
@@ -114,9 +139,19 @@ ML_INLINE $U ml_bits_of_$T($T value) {
   return both.bits;
 }
 
-ML_INLINE $T ml_max_$T($T a, $T b) { return a != a ? a : a > b ? a : b; }
+// The last step gives b the sign that it needs if both are zeros, and changes no other number.
+ML_INLINE $T ml_max_$T($T a, $T b) {
+  const $T greater = a != a ? a : a > b ? a : b;
+  return ml_$T_from_bits(ml_bits_of_$T(greater) & (ml_bits_of_$T(a) | ~($U)0 >> 1));
+}
 
-ML_INLINE $T ml_min_$T($T a, $T b) { return a != a ? a : a < b ? a : b; }
+ML_INLINE $T ml_min_$T($T a, $T b) {
+  return ml_$T_from_bits(ml_bits_of_$T(a < b ? a : b) | ml_bits_of_$T(b < a ? b : a));
+}
+
+ML_INLINE $T ml_round_even_$T($T x) { return ML_MATH(rint$f)(x); }
+
+ML_INLINE $T ml_atan2_$T($T a, $T b) { return ML_MATH(atan2$f)(a, b); }
 
 ML_INLINE $T ml_abs_$T($T x) { return ML_MATH(fabs$f)(x); }
 
@@ -169,6 +204,19 @@ ML_INLINE f32 ml_round_to_odd(f64 x) {
 ML_INLINE bf16 ml_bf16_from_f64(f64 x) { return ml_bf16_from_f32(ml_round_to_odd(x)); }
 
 ML_INLINE f16 ml_f16_from_f64(f64 x) { return ml_f16_from_f32(ml_round_to_odd(x)); }
+
+// Likewise: the bits that an f64 lacks are gathered into the last one kept.
+ML_INLINE f64 ml_odd_from_u64(u64 x) {
+  return (f64)(x >> 53 == 0 ? x : (x | ((x & 0x7ff) + 0x7ff)) & ~0x7ffull);
+}
+
+ML_INLINE f64 ml_odd_from_i64(i64 x) {
+  return x < 0 ? -ml_odd_from_u64(0 - (u64)x) : ml_odd_from_u64(x);
+}
+)";
+
+constexpr std::string_view kNarrowFromLong = R"(
+ML_INLINE $T ml_$T_from_$L($L x) { return ml_$T_from_f64(ml_odd_from_$L(x)); }
 )";
 
 }  // namespace
@@ -177,17 +225,23 @@ std::string scalar_helpers(tir::Target::Kind kind) {
   std::string text(kind == tir::Target::Kind::Cpu ? kCpu : kCuda);
   text += kTypes;
   text += kIndices;
-  text += for_each("$T $W $LOW $HIGH",
-                   {"i8 u32 -0x80 0x7f", "i16 u32 -0x8000 0x7fff", "i32 u32 ~0x7fffffff 0x7fffffff",
-                    "i64 u64 ~0x7fffffffffffffff 0x7fffffffffffffff", "u8 u32 0 0xff",
-                    "u16 u32 0 0xffff", "u32 u32 0 0xffffffff", "u64 u64 0 0xffffffffffffffff"},
+  text += for_each("$T $U $N $W $LOW $HIGH",
+                   {"i8 u8 8 u32 -0x80 0x7f", "i16 u16 16 u32 -0x8000 0x7fff",
+                    "i32 u32 32 u32 ~0x7fffffff 0x7fffffff",
+                    "i64 u64 64 u64 ~0x7fffffffffffffff 0x7fffffffffffffff", "u8 u8 8 u32 0 0xff",
+                    "u16 u16 16 u32 0 0xffff", "u32 u32 32 u32 0 0xffffffff",
+                    "u64 u64 64 u64 0 0xffffffffffffffff"},
                    kIntegers);
-  text += for_each("$T", {"i8", "i16", "i32", "i64"}, kSigned);
-  text += for_each("$T", {"u8", "u16", "u32", "u64"}, kUnsigned);
-  const std::string functions = for_each(
-      "$op", {"exp", "log", "tanh", "erf", "sqrt", "sin", "cos", "floor", "ceil"}, kMathFunction);
+  text += for_each("$T $N", {"i8 8", "i16 16", "i32 32", "i64 64"}, kSigned);
+  text += for_each("$T $N", {"u8 8", "u16 16", "u32 32", "u64 64"}, kUnsigned);
+  const std::string functions =
+      for_each("$op",
+               {"exp", "expm1", "log", "log1p", "tanh", "erf", "erfc", "lgamma", "sqrt", "cbrt",
+                "tan", "sin", "cos", "floor", "ceil"},
+               kMathFunction);
   text += for_each("$T $U $f", {"f32 u32 f", "f64 u64"}, std::string(kFloats) + functions);
   text += kNarrowFloats;
+  text += for_each("$T $L", {"f16 i64", "f16 u64", "bf16 i64", "bf16 u64"}, kNarrowFromLong);
   return text;
 }
 

@@ -142,6 +142,16 @@ ML_INLINE v$T ml_min_v$T(v$T a, v$T b) { return ml_select_v$T(a < b, a, b); }
 
 ML_INLINE v$T ml_abs_v$T(v$T a) { return ml_select_v$T(a < 0, ml_neg_v$T(a), a); }
 
+ML_INLINE v$T ml_shift_left_v$T(v$T a, v$T b) {
+  return (v$T)((vu32)a << ((vu32)b & 31)) & (v$T)((vu32)b < 32);
+}
+
+ML_INLINE v$T ml_popcount_v$T(v$T a) {
+  const vu32 twos = (vu32)a - ((vu32)a >> 1 & 0x55555555);
+  const vu32 fours = (twos & 0x33333333) + (twos >> 2 & 0x33333333);
+  return (v$T)(((fours + (fours >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24);
+}
+
 ML_INLINE v$T ml_ramp_v$T(i64 first, i64 stride) {
   return (v$T)((u32)first + (u32)stride * (vu32)ml_iota());
 }
@@ -161,7 +171,13 @@ ML_INLINE v$T ml_v$T_from_vf32(vf32 x) {
 ML_INLINE vbf16 ml_vbf16_from_v$T(v$T x) { return (vbf16)ML_EACH_LANE(ml_bf16_from_f64(x[l])); }
 )";
 
-constexpr std::string_view kExtremum = R"(
+constexpr std::string_view kRightShifts = R"(
+ML_INLINE vi32 ml_shift_right_vi32(vi32 a, vi32 b) { return a >> ((b | ((vu32)b >= 32)) & 31); }
+
+ML_INLINE vu32 ml_shift_right_vu32(vu32 a, vu32 b) { return a >> (b & 31) & (vu32)(b < 32); }
+)";
+
+constexpr std::string_view kQuickExtremum = R"(
 // As on x86, this gives b if either is NaN.
 ML_INLINE vf32 ml_quick_$op(vf32 a, vf32 b) {
 #if ML_X86_BITS
@@ -172,14 +188,40 @@ ML_INLINE vf32 ml_quick_$op(vf32 a, vf32 b) {
   return ml_select_vf32(a $BEATS b, a, b);
 #endif
 }
+)";
 
-ML_INLINE vf32 ml_$op_vf32(vf32 a, vf32 b) {
+constexpr std::string_view kExtrema = R"(
+ML_INLINE vf32 ml_max_vf32(vf32 a, vf32 b) {
 #if ML_NEON
-  __asm__("f$op %0.4s, %0.4s, %1.4s" : "+w"(a) : "w"(b));
+  __asm__("fmax %0.4s, %0.4s, %1.4s" : "+w"(a) : "w"(b));
   return a;
 #else
-  return (vf32)((vi32)ml_quick_$op(a, b) | (a != a));
+  return (vf32)(((vi32)ml_quick_max(a, b) | (a != a)) & ((vi32)a | 0x7fffffff));
 #endif
+}
+
+ML_INLINE vf32 ml_min_vf32(vf32 a, vf32 b) {
+#if ML_NEON
+  __asm__("fmin %0.4s, %0.4s, %1.4s" : "+w"(a) : "w"(b));
+  return a;
+#else
+  return (vf32)((vi32)ml_quick_min(a, b) | (vi32)ml_quick_min(b, a));
+#endif
+}
+)";
+
+constexpr std::string_view kRounding = R"(
+ML_INLINE vf32 ml_$op_vf32(vf32 x) {
+#if ML_X86_BITS == 512
+  __asm__("vrndscaleps $$X86, %0, %0" : "+v"(x));
+#elif ML_X86_BITS
+  __asm__("vroundps $$X86, %0, %0" : "+x"(x));
+#elif ML_NEON
+  __asm__("frint$NEON %0.4s, %0.4s" : "+w"(x));
+#else
+  x = (vf32)ML_EACH_LANE(ml_$op_f32(x[l]));
+#endif
+  return x;
 }
 )";
 
@@ -287,8 +329,8 @@ ML_INLINE vf32 ml_tanh_vf32(vf32 x) {
 )";
 
 constexpr std::string_view kUnaryByLane = R"(
-ML_INLINE vf32 ml_$op_vf32(vf32 x) {
-  for (int l = 0; l < ML_LANES; ++l) x[l] = ml_$op_f32(x[l]);
+ML_INLINE v$T ml_$op_v$T(v$T x) {
+  for (int l = 0; l < ML_LANES; ++l) x[l] = ml_$op_$T(x[l]);
   return x;
 }
 )";
@@ -330,11 +372,20 @@ std::string vector_helpers(int64_t lanes) {
   text += for_each("$T $WORDS", {"f32 1", "i32 1", "u32 1", "bf16 0", "pred 0"}, kPartialAccess);
   text += for_each("$T $OTHER $LOW $HIGH",
                    {"i32 u32 ~0x7fffffff 0x7fffffff", "u32 i32 0 0xffffffff"}, kIntegers);
-  text += for_each("$op $BEATS", {"max >", "min <"}, kExtremum);
+  text += kRightShifts;
+  text += for_each("$op $BEATS", {"max >", "min <"}, kQuickExtremum);
+  text += kExtrema;
+  text += for_each("$op $X86 $NEON", {"round_even 8 n", "floor 9 m", "ceil 10 p"}, kRounding);
   text += kFloats;
   text += kExpAndTanh;
-  text += for_each("$op", {"log", "erf", "sin", "cos", "floor", "ceil"}, kUnaryByLane);
-  text += for_each("$op $T", {"pow f32", "rem f32", "div i32", "rem i32", "div u32", "rem u32"},
+  text += for_each(
+      "$op $T",
+      {"expm1 f32", "log f32", "log1p f32", "erf f32", "erfc f32", "lgamma f32", "cbrt f32",
+       "tan f32", "sin f32", "cos f32", "leading_zeros i32", "leading_zeros u32"},
+      kUnaryByLane);
+  text += for_each("$op $T",
+                   {"pow f32", "pow i32", "pow u32", "atan2 f32", "rem f32", "div i32", "rem i32",
+                    "div u32", "rem u32"},
                    kBinaryByLane);
   return text;
 }

@@ -39,7 +39,7 @@ OpDef primitive_op(const tir::PrimInfo& info) {
 const std::deque<OpDef> kPrimitiveOps = [] {
   std::deque<OpDef> ops;
   for (const tir::PrimInfo& info : tir::all_prims()) {
-    if (info.prim != tir::Prim::Cast) register_op(ops.emplace_back(primitive_op(info)));
+    if (!tir::is_conversion(info.prim)) register_op(ops.emplace_back(primitive_op(info)));
   }
   return ops;
 }();
@@ -56,6 +56,22 @@ const OpDef kConvert{
     .compute =
         [](const OpCall& call, const Indices& at) {
           return tir::cast(call.results[0].dtype, call.input(0).at(at));
+        },
+};
+
+const OpDef kBitcast{
+    .name = "bitcast",
+    .summary = "The bits of each element as another type of the same width.",
+    .arity = 1,
+    .attrs = {{"dtype", AttrKind::DType}},
+    .elementwise = true,
+    .infer = [](const OpCall& call) -> std::vector<Type> {
+      const Expr element = tir::constant(call.operands[0].dtype, 0);
+      return {{tir::bitcast(call.attr<DType>("dtype"), element).dtype(), call.operands[0].shape}};
+    },
+    .compute =
+        [](const OpCall& call, const Indices& at) {
+          return tir::bitcast(call.results[0].dtype, call.input(0).at(at));
         },
 };
 
@@ -82,7 +98,7 @@ const OpDef kIota{
         },
 };
 
-const RegisterOps kRegister{&kConvert, &kCopy, &kIota};
+const RegisterOps kRegister{&kConvert, &kBitcast, &kCopy, &kIota};
 
 }  // namespace
 }  // namespace meshloom

@@ -61,6 +61,19 @@ struct NarrowFormat {
   }
 };
 
+// The integer as a double that rounds to `dtype` as the integer itself does: for a narrower type,
+// the bits that a double lacks are gathered into the last one kept.
+double to_be_rounded(uint64_t value, DType dtype) {
+  constexpr uint64_t kLost = 0x7ff;
+  if (dtype == DType::F64 || value >> 53 == 0) return static_cast<double>(value);
+  return static_cast<double>((value | ((value & kLost) + kLost)) & ~kLost);
+}
+
+DType same_width_from(DType narrowest, DType dtype) {
+  const int steps = std::countr_zero(static_cast<unsigned>(byte_width(dtype)));
+  return static_cast<DType>(static_cast<int>(narrowest) + steps);
+}
+
 }  // namespace
 
 std::string_view name_of(DType dtype) { return kDTypeNames[static_cast<size_t>(dtype)]; }
@@ -68,6 +81,8 @@ std::optional<DType> parse_dtype(std::string_view name) {
   return find_name<DType>(kDTypeNames, name);
 }
 int byte_width(DType dtype) { return kByteWidths[static_cast<size_t>(dtype)]; }
+DType signed_of(DType dtype) { return same_width_from(DType::I8, dtype); }
+DType unsigned_of(DType dtype) { return same_width_from(DType::U8, dtype); }
 
 Scalar Scalar::from_double(DType dtype, double value) {
   if (dtype == DType::F64) return {dtype, std::bit_cast<uint64_t>(value)};
@@ -82,10 +97,15 @@ Scalar Scalar::from_double(DType dtype, double value) {
 }
 
 Scalar Scalar::from_int(DType dtype, int64_t value) {
-  if (dtype == DType::F32) return from_double(dtype, static_cast<float>(value));
-  if (is_float(dtype)) return from_double(dtype, static_cast<double>(value));
+  const auto bits = static_cast<uint64_t>(value);
+  if (is_float(dtype) && value < 0) return from_double(dtype, -to_be_rounded(-bits, dtype));
+  return from_unsigned(dtype, bits);
+}
+
+Scalar Scalar::from_unsigned(DType dtype, uint64_t value) {
+  if (is_float(dtype)) return from_double(dtype, to_be_rounded(value, dtype));
   if (dtype == DType::Bool) return {dtype, value != 0 ? 1U : 0U};
-  return {dtype, static_cast<uint64_t>(value) & mask_of(dtype)};
+  return {dtype, value & mask_of(dtype)};
 }
 
 Scalar Scalar::load(DType dtype, const void* address) {

@@ -12,11 +12,16 @@ enum class DType : uint8_t { Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF
 std::string_view name_of(DType dtype);  // "bool", "i32", "u8", "bf16", ...
 std::optional<DType> parse_dtype(std::string_view name);
 int byte_width(DType dtype);  // a bool is one byte, 0 or 1
+inline int bit_width(DType dtype) { return dtype == DType::Bool ? 1 : 8 * byte_width(dtype); }
 
 inline bool is_float(DType dtype) { return dtype >= DType::F16; }
 inline bool is_narrow_float(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 inline bool is_signed_integer(DType dtype) { return dtype >= DType::I8 && dtype <= DType::I64; }
 inline bool is_integer(DType dtype) { return dtype >= DType::I8 && dtype <= DType::U64; }
+
+// The integer types of the same number of bytes.
+DType signed_of(DType dtype);
+DType unsigned_of(DType dtype);
 
 // The type in which sums of `dtype` are formed: f32 for narrow floats.
 inline DType accumulator_of(DType dtype) { return is_narrow_float(dtype) ? DType::F32 : dtype; }
@@ -30,6 +35,7 @@ struct Scalar {
   static Scalar from_double(DType dtype, double value);
   // Wraps for integers and rounds for floats.
   static Scalar from_int(DType dtype, int64_t value);
+  static Scalar from_unsigned(DType dtype, uint64_t value);
   static Scalar load(DType dtype, const void* address);
   static Scalar lowest(DType dtype);   // -inf for floats
   static Scalar highest(DType dtype);  // +inf for floats
@@ -41,7 +47,8 @@ struct Scalar {
   bool operator==(const Scalar&) const = default;
 };
 
-// Float maxima and minima propagate NaN. On bools, Sum and Max are "or", Product and Min "and".
+// Float maxima and minima propagate NaN and put -0 below +0.
+// On bools, Sum and Max are "or", Product and Min "and".
 enum class Reducer : uint8_t { Sum, Product, Max, Min };
 
 std::string_view name_of(Reducer reducer);  // "sum", "product", "max", "min"

@@ -25,9 +25,10 @@ std::vector<Scalar> edge_values(DType dtype) {
   std::vector<Scalar> values = {
       Scalar::lowest(dtype), highest, {dtype, highest.bits - 1}, {dtype, 1}};
   if (!is_float(dtype)) {
-    // The last three are just past a tie of bf16 or f32, which a rounding on the way would lose.
-    for (const int64_t value : {0L, -1L, 2L, -7L, 100L, 2049L, 65520L, 0x1010001L,
-                                0x1000001000000001L, -0x7fffff7fffffffffL}) {
+    // The last four are just past a tie of bf16 or f32, which a rounding on the way would lose.
+    for (const int64_t value :
+         {0L, -1L, 2L, -7L, 7L, 8L, 16L, 31L, 32L, 63L, 64L, 100L, 2049L, 65520L, 0x1010001L,
+          0x1010000000000001L, 0x1000001000000001L, -0x7fffff7fffffffffL}) {
       values.push_back(Scalar::from_int(dtype, value));
     }
     return values;
@@ -79,7 +80,8 @@ std::vector<Tensor> edge_inputs(DType dtype) {
 bool is_defined(const PrimInfo& info, DType dtype) {
   using enum PrimInfo::Domain;
   return info.domain == Any || (info.domain == Number && dtype != DType::Bool) ||
-         (info.domain == Float && is_float(dtype)) || (info.domain == Bits && !is_float(dtype));
+         (info.domain == Float && is_float(dtype)) ||
+         (info.domain == Integer && is_integer(dtype)) || (info.domain == Bits && !is_float(dtype));
 }
 
 // Each output of a kernel, by name. Constants are selected, so that one stands in every lane.
@@ -92,8 +94,11 @@ std::map<std::string, Expr> operations(DType dtype, const SymInt& at) {
     if (info.prim >= Prim::Select || !is_defined(info, dtype)) continue;
     outputs[std::string(info.name)] = call(info.prim, {args.begin(), args.begin() + info.arity});
   }
-  for (const DType to : all_dtypes())
+  for (const DType to : all_dtypes()) {
     outputs[fmt::format("to_{}", name_of(to))] = cast(to, args[0]);
+    if (bit_width(to) != bit_width(dtype)) continue;
+    outputs[fmt::format("as_{}", name_of(to))] = bitcast(to, args[0]);
+  }
   std::vector<Scalar> constants = edge_values(dtype);
   constants.push_back(poison(dtype, {1}).at(0));
   Expr& chosen = outputs["constants"] = args[0];
@@ -147,8 +152,6 @@ bool agrees(const std::string& operation, Scalar got, Scalar expected,
     }
   }
   if (is_nan(got) || is_nan(expected)) return is_nan(got) && is_nan(expected);
-  // NEON orders the two zeros.
-  if (operation == "max" || operation == "min") return ulps_between(got, expected) == 0;
   const std::optional<Prim> prim = parse_prim(operation);
   const bool is_approximate = prim >= Prim::Pow && prim <= Prim::Cos && prim != Prim::Sqrt;
   return is_approximate && std::signbit(got.to_double()) == std::signbit(expected.to_double()) &&

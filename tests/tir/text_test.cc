@@ -128,7 +128,7 @@ class RandomExprs {
       const PrimInfo& info = all_prims()[random_() % all_prims().size()];
       std::vector<DType> types(info.arity, is_comparison(info.prim) ? some_dtype() : dtype);
       if (info.prim == Prim::Select) types[0] = DType::Bool;
-      if (info.prim == Prim::Cast || !error_of([&] { result_type(info.prim, types); }).empty() ||
+      if (is_conversion(info.prim) || !error_of([&] { result_type(info.prim, types); }).empty() ||
           result_type(info.prim, types) != dtype) {
         continue;
       }

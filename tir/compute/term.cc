@@ -100,7 +100,8 @@ Expr apply_to_values(const std::string& op, std::span<const Term> operands) {
     return divide_down(op == "floordiv", args[0], args[1]);
   }
   const Prim prim = *parse_prim(op);
-  const bool on_floats = prim == Prim::Div || info_of(prim).domain == PrimInfo::Domain::Float;
+  const bool on_floats =
+      prim == Prim::Div || prim == Prim::Pow || info_of(prim).domain == PrimInfo::Domain::Float;
   Expr result = call(prim, unify(operands, on_floats));
   if (prim == Prim::Div && !is_float(result.dtype())) {
     fail("expected floats, got {}; convert them, or divide with //", name_of(result.dtype()));
@@ -112,7 +113,7 @@ int arity_of(const std::string& op) {
   if (op == "where") return 3;
   if (op == "floordiv" || op == "mod") return 2;
   const std::optional<Prim> prim = parse_prim(op);
-  if (!prim || prim == Prim::Cast) fail("there is no such operation");
+  if (!prim || is_conversion(*prim)) fail("there is no such operation");
   return info_of(*prim).arity;
 }
 

@@ -106,7 +106,7 @@ Operand call_function(const Token& name, const std::vector<Operand>& args) {
     for (const Operand& arg : args) indices.push_back(arg.as_index());
     return {call_index_function(name, indices)};
   }
-  if (const auto prim = parse_prim(name.text); prim && prim != Prim::Cast) {
+  if (const auto prim = parse_prim(name.text); prim && !is_conversion(*prim)) {
     check_count(name, info_of(*prim).arity, args.size());
     return apply(*prim, args);
   }
@@ -223,9 +223,21 @@ class ExprParser {
       check_count(name, name.text == "index" ? 1 : 2, args.size());
       return {args.size() == 1 ? index(args[0]) : less(args[0], args[1])};
     }
+    if (name.text == info_of(Prim::Bitcast).name) return bitcast_arguments();
     std::vector<Operand> args;
     lexer_.list("(", ")", [&] { args.push_back(expression()); });
     return call_function(name, args);
+  }
+
+  Operand bitcast_arguments() {
+    lexer_.expect("(");
+    const Operand value = expression();
+    lexer_.expect(",");
+    const std::optional<DType> dtype = parse_dtype(lexer_.peek().text);
+    if (!dtype) lexer_.expected("an element type");
+    lexer_.next();
+    lexer_.expect(")");
+    return {bitcast(*dtype, value.as_expr()), height_above({&value, 1})};
   }
 
   bool at_reduction() const {

@@ -90,6 +90,9 @@ class Printer {
       return {fmt::format("select({}, {}, {})", condition, arms[0].text, arms[1].text)};
     }
     std::vector<Phrase> args = siblings(apply.args);
+    if (apply.prim == Prim::Bitcast) {
+      return {fmt::format("bitcast({}, {})", args[0].text, name_of(dtype))};
+    }
     if (apply.prim == Prim::Neg) return {"-" + args[0].at_least(Precedence::Prefix)};
     if (apply.prim == Prim::Not) return {"!" + args[0].at_least(Precedence::Prefix)};
     if (const auto* infix = std::ranges::find(kInfixes, apply.prim, &Infix::prim);
