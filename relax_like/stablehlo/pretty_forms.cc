@@ -1,6 +1,8 @@
 // The dialects' own ways of writing their ops. Most are operands and `keyword = value` between
 // commas, then a dictionary and the types; only the others need code here.
+#include <charconv>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "core/literal.h"
@@ -15,10 +17,25 @@ std::string generic_name(std::string_view op, std::string_view keyword) {
   static const std::map<std::pair<std::string_view, std::string_view>, std::string_view> kNames = {
       {{"stablehlo.broadcast_in_dim", "dims"}, "broadcast_dimensions"},
       {{"stablehlo.concatenate", "dim"}, "dimension"},
+      {{"stablehlo.convolution", "lhs_dilate"}, "lhs_dilation"},
+      {{"stablehlo.convolution", "pad"}, "padding"},
+      {{"stablehlo.convolution", "reverse"}, "window_reversal"},
+      {{"stablehlo.convolution", "rhs_dilate"}, "rhs_dilation"},
+      {{"stablehlo.convolution", "stride"}, "window_strides"},
       {{"stablehlo.dot_general", "batching_dims"}, "batching_dimensions"},
       {{"stablehlo.dot_general", "contracting_dims"}, "contracting_dimensions"},
       {{"stablehlo.dynamic_slice", "sizes"}, "slice_sizes"},
       {{"stablehlo.iota", "dim"}, "iota_dimension"},
+      {{"stablehlo.broadcast", "sizes"}, "broadcast_sizes"},
+      {{"stablehlo.dynamic_broadcast_in_dim", "dims"}, "broadcast_dimensions"},
+      {{"stablehlo.dynamic_iota", "dim"}, "iota_dimension"},
+      {{"stablehlo.einsum", "config"}, "einsum_config"},
+      {{"stablehlo.get_dimension_size", "dim"}, "dimension"},
+      {{"stablehlo.pad", "high"}, "edge_padding_high"},
+      {{"stablehlo.pad", "interior"}, "interior_padding"},
+      {{"stablehlo.pad", "low"}, "edge_padding_low"},
+      {{"stablehlo.reverse", "dims"}, "dimensions"},
+      {{"stablehlo.rng_bit_generator", "algorithm"}, "rng_algorithm"},
       {{"stablehlo.transpose", "dims"}, "permutation"},
   };
   const auto found = kNames.find({op, keyword});
@@ -26,12 +43,12 @@ std::string generic_name(std::string_view op, std::string_view keyword) {
 }
 
 // The region that `applies op` stands for. Its values take their names from the op's token.
-Region applied(const Token& op) {
+Region applied(const Token& op, const Token& type) {
   const ValueName a{op, 0};
   const ValueName b{op, 1};
   const ValueName result{op, 2};
-  return {.arguments = {{.name = a}, {.name = b}},
-          .operations = {{op.value(), op.location, {result}, {a, b}},
+  return {.arguments = {{a, type}, {b, type}},
+          .operations = {{op.value(), op.location, {result}, {a, b}, {}, {}, {type}},
                          {"stablehlo.return", op.location, {}, {result}}}};
 }
 
@@ -40,10 +57,16 @@ Region applied(const Token& op) {
 void SyntaxParser::pretty_form(Operation& op) {
   if (op.name == "stablehlo.constant") return pretty_constant(op);
   if (op.name == "stablehlo.reduce") return pretty_reduce(op);
+  if (op.name == "stablehlo.while") return pretty_while(op);
+  if (op.name == "chlo.top_k") return pretty_top_k(op);
   if (op.is_return() && !lexer_.at(Kind::Local)) return;
   if (op.name == "func.call") {
     op.attributes["callee"] = lexer_.expect(Kind::Global, "a function such as @f");
     operand_list(op);
+  } else if (op.name == "stablehlo.convolution") {
+    pretty_convolution(op);
+  } else if (op.name == "stablehlo.reduce_precision") {
+    pretty_precision(op);
   } else if (op.name == "stablehlo.slice") {
     pretty_slice(op);
   } else if (op.name == "sdy.sharding_constraint" || op.name == "sdy.reshard") {
@@ -59,14 +82,12 @@ void SyntaxParser::pretty_form(Operation& op) {
 void SyntaxParser::pretty_types(Operation& op) {
   dictionary(op.attributes);
   lexer_.expect(":");
-  const Token start = lexer_.peek();
   Token last = term();
-  if (lexer_.at("->")) {
-    lexer_.seek(start);
-    op.result_types = function_type();
+  while (lexer_.accept(",")) last = term();
+  if (lexer_.accept("->")) {
+    op.result_types = type_list();
     return;
   }
-  while (lexer_.accept(",")) last = term();
   if (!op.is_return()) op.result_types = {last};
 }
 
@@ -133,11 +154,19 @@ void SyntaxParser::pretty_reduce(Operation& op) {
     lexer_.expect(")");
   } while (lexer_.accept(","));
   op.operands.insert(op.operands.end(), inits.begin(), inits.end());
-  if (lexer_.accept("applies")) op.regions.push_back(applied(lexer_.expect(Kind::Word, "an op")));
+  std::optional<Token> reducer;
+  if (lexer_.accept("applies")) reducer = lexer_.expect(Kind::Word, "an op");
   lexer_.expect("across");
   pretty_keyword(op);
-  pretty_types(op);
-  if (!op.regions.empty()) return;
+  dictionary(op.attributes);
+  lexer_.expect(":");
+  const std::vector<Token> operand_types = type_list();
+  lexer_.expect("->");
+  op.result_types = type_list();
+  if (reducer && !operand_types.empty()) {
+    op.regions.push_back(applied(*reducer, operand_types.back()));
+    return;
+  }
 
   lexer_.expect("reducer");
   std::vector<Argument> arguments;
@@ -150,6 +179,85 @@ void SyntaxParser::pretty_reduce(Operation& op) {
   }
   op.regions.push_back(region());
   op.regions[0].arguments = std::move(arguments);
+}
+
+// `(%arg = %x, ...) : types attributes {...} cond {...} do {...}`
+void SyntaxParser::pretty_while(Operation& op) {
+  std::vector<Argument> arguments;
+  lexer_.list("(", ")", [&] {
+    arguments.push_back({operand()});
+    lexer_.expect("=");
+    op.operands.push_back(operand());
+  });
+  for (Argument& argument : arguments) {
+    lexer_.expect(op.result_types.empty() ? ":" : ",");
+    argument.type = op.result_types.emplace_back(term());
+  }
+  if (lexer_.accept("attributes")) dictionary(op.attributes);
+  for (const char* keyword : {"cond", "do"}) {
+    lexer_.expect(keyword);
+    op.regions.emplace_back(region()).arguments = arguments;
+  }
+}
+
+// `(%x, %w) dim_numbers = layout, window = {stride = [...], ...}`
+void SyntaxParser::pretty_convolution(Operation& op) {
+  operand_list(op);
+  lexer_.expect("dim_numbers");
+  lexer_.expect("=");
+  convolution_layout(op.attributes);
+  lexer_.expect(",");
+  lexer_.expect("window");
+  lexer_.expect("=");
+  lexer_.list("{", "}", [&] { pretty_keyword(op); });
+}
+
+// `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`, as the fields that the specification names.
+void SyntaxParser::convolution_layout(Attributes& attributes) {
+  using Letters = std::map<std::string_view, std::string>;
+  const auto tensor = [&](const std::string& name, const Letters& letters) {
+    std::map<int64_t, int64_t> spatial;
+    int64_t d = 0;
+    lexer_.list("[", "]", [&] {
+      if (const auto found = letters.find(lexer_.peek().text); found != letters.end()) {
+        attributes[name + "_" + found->second + "_dimension"] = Extents{d++};
+        lexer_.next();
+      } else {
+        spatial[parse_integer(lexer_)] = d++;
+      }
+    });
+    Extents dimensions;
+    for (const auto& entry : spatial) dimensions.push_back(entry.second);
+    attributes[name + "_spatial_dimensions"] = dimensions;
+  };
+  tensor("input", {{"b", "batch"}, {"f", "feature"}});
+  lexer_.expect("x");
+  tensor("kernel", {{"i", "input_feature"}, {"o", "output_feature"}});
+  lexer_.expect("->");
+  tensor("output", {{"b", "batch"}, {"f", "feature"}});
+}
+
+// `(%x, k = 3) : type -> (types)`
+void SyntaxParser::pretty_top_k(Operation& op) {
+  lexer_.expect("(");
+  pretty_items(op);
+  lexer_.expect(")");
+  pretty_types(op);
+}
+
+// `%x, format = e5m10`
+void SyntaxParser::pretty_precision(Operation& op) {
+  op.operands.push_back(operand());
+  for (const char* text : {",", "format", "="}) lexer_.expect(text);
+  std::string_view rest = lexer_.peek().text;
+  for (const char* name : {"exponent_bits", "mantissa_bits"}) {
+    int64_t bits = -1;
+    if (rest.starts_with(name[0]))
+      rest = {std::from_chars(&rest[0] + 1, rest.end(), bits).ptr, rest.end()};
+    if (bits < 0) lexer_.expected("a format such as e5m10");
+    op.attributes[name] = Extents{bits};
+  }
+  lexer_.next();
 }
 
 }  // namespace meshloom::stablehlo

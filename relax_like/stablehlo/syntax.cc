@@ -208,6 +208,10 @@ void SyntaxParser::operand_list(Operation& op) {
 std::vector<Token> SyntaxParser::function_type() {
   term();
   lexer_.expect("->");
+  return type_list();
+}
+
+std::vector<Token> SyntaxParser::type_list() {
   if (!lexer_.at("(")) return {term()};
   std::vector<Token> types;
   lexer_.list("(", ")", [&] { types.push_back(term()); });
@@ -233,13 +237,13 @@ void SyntaxParser::record(const Token& name, Attributes& attributes) {
   const Token value = term();
   attributes[name.value()] = value;
   if (value.text != "#" || !name.text.ends_with("dimension_numbers")) return;
-  // Not every structure has named fields: a convolution's has a notation of its own.
-  const Token open = lexer_.after(lexer_.after(value));
-  if (open.text != "<" || lexer_.after(lexer_.after(open)).text != "=") return;
   const Lexer::Nesting nesting(lexer_);
   const Token resume = lexer_.peek();
-  lexer_.seek(open);
-  lexer_.list("<", ">", [&] { entry(attributes); });
+  lexer_.seek(lexer_.after(lexer_.after(value)));
+  lexer_.expect("<");
+  lexer_.accept("raw");
+  if (lexer_.at("[")) convolution_layout(attributes);
+  for (; !lexer_.at(">"); lexer_.accept(",")) entry(attributes);
   lexer_.seek(resume);
 }
 

@@ -32,6 +32,7 @@ class SyntaxParser {
   ValueName operand();
   void operand_list(Operation& op);
   std::vector<Token> function_type();  // the result types
+  std::vector<Token> type_list();      // one type, or any number in parentheses
 
   void dictionary(Attributes& attributes);  // if there is one
   void entry(Attributes& attributes);
@@ -46,6 +47,11 @@ class SyntaxParser {
   void pretty_constant(Operation& op);
   void pretty_slice(Operation& op);
   void pretty_reduce(Operation& op);
+  void pretty_while(Operation& op);
+  void pretty_convolution(Operation& op);
+  void pretty_top_k(Operation& op);
+  void pretty_precision(Operation& op);
+  void convolution_layout(Attributes& attributes);
 
   Lexer& lexer_;
   bool (*is_supported_)(std::string_view);

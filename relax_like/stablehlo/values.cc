@@ -78,15 +78,22 @@ Extents parse_dense_integers(Lexer& lexer) {
   lexer.skip_group();
   lexer.expect(":");
   const Type type = parse_tensor_type(lexer);
-  if (!is_integer(type.dtype) || type.rank() != 1 || type.shape[0].constant() > kMaxEntries) {
+  const int64_t count = product(type.shape).constant();
+  if (is_float(type.dtype) || count > kMaxEntries) {
     fail_at(start.location, "expected a short list of integers, found {}", type);
   }
   lexer.seek(start);
   const Tensor tensor = parse_dense(lexer, type);
-  Extents integers(type.shape[0].constant());
+  Extents integers(count);
   for (int64_t i = 0; i < std::ssize(integers); ++i)
     integers[i] = tensor.at(i % tensor.size()).to_int();
   return integers;
+}
+
+void parse_nested(Lexer& lexer, Extents& integers) {
+  const Lexer::Nesting nesting(lexer);
+  if (lexer.at("[")) return lexer.list("[", "]", [&] { parse_nested(lexer, integers); });
+  integers.push_back(lexer.accept("true") ? 1 : lexer.accept("false") ? 0 : parse_integer(lexer));
 }
 
 }  // namespace
@@ -133,17 +140,20 @@ Tensor parse_dense(Lexer& lexer, const Type& type) {
 
 Extents parse_integer_list(Lexer& lexer) {
   if (lexer.at("dense")) return parse_dense_integers(lexer);
-  if (!lexer.accept("array")) return parse_integers(lexer);
+  Extents integers;
+  if (!lexer.accept("array")) {
+    parse_nested(lexer, integers);
+    return integers;
+  }
   lexer.expect("<");
   lexer.expect(Kind::Word, "an integer type");
-  Extents integers;
-  if (!lexer.at(">")) lexer.list(":", ">", [&] { integers.push_back(parse_integer(lexer)); });
+  if (!lexer.at(">")) lexer.list(":", ">", [&] { parse_nested(lexer, integers); });
   return integers;
 }
 
 Token parse_enumerator(Lexer& lexer) {
   if (lexer.accept("#")) {
-    lexer.expect("stablehlo");
+    lexer.expect(Kind::Word, "a dialect");
     lexer.expect("<");
     lexer.expect(Kind::Word, "the name of an enumeration");
   }
