@@ -1,10 +1,10 @@
 #include "relax_like/stablehlo/converters.h"
 
+#include <algorithm>
 #include <map>
 
 #include "core/literal.h"
 #include "relax_like/ops/distributed.h"
-#include "relax_like/ops/structural.h"
 #include "relax_like/stablehlo/scope.h"
 #include "relax_like/stablehlo/values.h"
 
@@ -16,9 +16,9 @@ std::map<std::string, Converter, std::less<>>& converters() {
   return registry;
 }
 
-const Extents* listed(const Operation& op, std::string_view name) {
+const Shape* listed(const Operation& op, std::string_view name) {
   const auto found = op.attributes.find(name);
-  return found == op.attributes.end() ? nullptr : std::get_if<Extents>(&found->second);
+  return found == op.attributes.end() ? nullptr : std::get_if<Shape>(&found->second);
 }
 
 }  // namespace
@@ -30,21 +30,31 @@ RegisterConverters::RegisterConverters(std::initializer_list<Converter> list) {
 }
 
 const Token& Conversion::attribute(std::string_view name) const {
-  const auto found = op.attributes.find(name);
-  if (found == op.attributes.end())
-    fail("{}: expected the attribute {}, found none", op.name, name);
-  return std::get<Token>(found->second);
+  const Token* found = find_token(op.attributes, name);
+  if (found == nullptr) fail("{}: expected the attribute {}, found none", op.name, name);
+  return *found;
 }
 
 int64_t Conversion::integer(std::string_view name) const {
-  if (const Extents* list = listed(op, name); list != nullptr && list->size() == 1)
-    return list->front();
+  if (const Shape* list = listed(op, name); list != nullptr && list->size() == 1) {
+    return integers(name)[0];
+  }
   return lexer.read_at(attribute(name), [&] { return parse_integer(lexer); });
 }
 
 Extents Conversion::integers(std::string_view name) const {
-  if (const Extents* list = listed(op, name)) return *list;
-  return lexer.read_at(attribute(name), [&] { return parse_integer_list(lexer); });
+  const Shape list = sizes(name);
+  if (!std::ranges::all_of(list, &SymInt::is_constant)) refuse(fmt::format("a symbolic {}", name));
+  return evaluate(list, {});
+}
+
+Shape Conversion::sizes(std::string_view name) const {
+  if (const Shape* list = listed(op, name)) return *list;
+  return to_shape(lexer.read_at(attribute(name), [&] { return parse_integer_list(lexer); }));
+}
+
+double Conversion::number(std::string_view name) const {
+  return lexer.read_at(attribute(name), [&] { return parse_literal(lexer).as(DType::F32).to_double(); });
 }
 
 Token Conversion::enumerator(std::string_view name) const {
@@ -52,30 +62,46 @@ Token Conversion::enumerator(std::string_view name) const {
 }
 
 Shape Conversion::known(size_t operand) const {
-  std::optional<Shape> elements = scope.elements_of(operands[operand]);
+  std::optional<Shape> elements = scope.known(operands[operand]);
   if (!elements) refuse(fmt::format("a value of operand {} that depends on the data", operand));
+  for (SymInt& size : *elements) size = scope.context().spellings.first_of(size);
   return *std::move(elements);
 }
 
 Regions Conversion::regions() const { return scope.regions(op); }
 
 Value Conversion::add(std::string_view name, Attrs attrs) const {
-  return builder.add(op_named(name), operands, std::move(attrs))[0];
+  const OpDef& added = op_named(name);
+  std::vector<Value> values = operands;
+  // That its operands have one shape may be all that a program says about two unknown sizes.
+  for (size_t i = 1; added.elementwise && i < values.size(); ++i) {
+    const Shape shape = operand_type(0).shape;
+    if (operand_type(i).rank() == shape.size()) values[i] = scope.respelled(values[i], shape);
+  }
+  return builder.add(added, values, std::move(attrs))[0];
+}
+
+std::vector<Value> Conversion::as(const Operation& other, size_t count) const {
+  Conversion c{other, operands, results, builder, lexer, scope};
+  c.operands.resize(count);
+  return convert(c);
 }
 
 void Conversion::refuse(std::string_view what) const {
   fail("{}: {} is not supported", op.name, what);
 }
 
-bool is_supported(std::string_view op) { return op == "func.call" || converters().contains(op); }
+bool is_supported(std::string_view op) { return converters().contains(op); }
+
+std::vector<std::string> supported_ops() {
+  std::vector<std::string> names;
+  for (const auto& entry : converters()) names.push_back(entry.first);
+  return names;
+}
 
 std::vector<Value> convert(const Conversion& c) {
-  if (c.op.name == "func.call") {
-    return c.builder.add(kCall, c.operands,
-                         {{"callee", c.scope.functions().callee(c.attribute("callee"))}});
-  }
   const auto found = converters().find(c.op.name);
-  if (found == converters().end()) fail("expected an op of a function's body, found {}", c.op.name);
+  if (found == converters().end()) fail("the op {} is not supported", c.op.name);
   const Converter& converter = found->second;
   if (converter.results != kVariadic && std::ssize(c.results) != converter.results) {
     c.refuse(fmt::format("the form with {} results", c.results.size()));

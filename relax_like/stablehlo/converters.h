@@ -44,12 +44,16 @@ struct Conversion {
   const Token& attribute(std::string_view name) const;
   int64_t integer(std::string_view name) const;
   Extents integers(std::string_view name) const;  // rows are joined, and a bool is 0 or 1
+  Shape sizes(std::string_view name) const;  // as `integers`; symbolic through `as`
+  double number(std::string_view name) const;
   Token enumerator(std::string_view name) const;
   // Structures leave out the fields that are empty.
   Extents field(std::string_view name) const { return has(name) ? integers(name) : Extents{}; }
 
   // The graph op `name` on the same operands. Unlike Builder::op, this never broadcasts them.
   Value add(std::string_view name, Attrs attrs = {}) const;
+  // What the op `other` gives for the first `count` operands.
+  std::vector<Value> as(const Operation& other, size_t count) const;
   [[noreturn]] void refuse(std::string_view what) const;  // "op: `what` is not supported"
 };
 
@@ -63,7 +67,7 @@ struct Results {
 
 // The counts are checked before `convert` is called, unless they are kVariadic.
 struct Converter {
-  std::string op;  // with its dialect
+  std::string op;  // with its dialect; for a custom call, `@target`
   int operands;
   std::function<Results(const Conversion&)> convert;
   int results = 1;
@@ -74,6 +78,7 @@ struct RegisterConverters {
 };
 
 bool is_supported(std::string_view op);
+std::vector<std::string> supported_ops();
 
 // Adds the nodes of a supported op, and returns its results.
 std::vector<Value> convert(const Conversion& conversion);

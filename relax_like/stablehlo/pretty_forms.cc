@@ -59,10 +59,19 @@ void SyntaxParser::pretty_form(Operation& op) {
   if (op.name == "stablehlo.reduce") return pretty_reduce(op);
   if (op.name == "stablehlo.while") return pretty_while(op);
   if (op.name == "chlo.top_k") return pretty_top_k(op);
+  if (op.name == "stablehlo.optimization_barrier") return pretty_barrier(op);
+  if (op.is_return()) dictionary(op.attributes);
   if (op.is_return() && !lexer_.at(Kind::Local)) return;
-  if (op.name == "func.call") {
-    op.attributes["callee"] = lexer_.expect(Kind::Global, "a function such as @f");
+  if (op.name == "func.call" || op.name == "stablehlo.custom_call") {
+    if (!lexer_.at(Kind::Global)) lexer_.expected("a function such as @f");
+    op.attributes[op.name == "func.call" ? "callee" : "call_target_name"] = term();
     operand_list(op);
+  } else if (op.name == "stablehlo.composite") {
+    op.attributes["name"] = lexer_.expect(Kind::String, "the name of a composite");
+    pretty_items(op);
+  } else if (op.name == "stablehlo.get_tuple_element") {
+    op.operands.push_back(operand());
+    op.attributes["index"] = to_shape(parse_integers(lexer_));
   } else if (op.name == "stablehlo.convolution") {
     pretty_convolution(op);
   } else if (op.name == "stablehlo.reduce_precision") {
@@ -88,11 +97,11 @@ void SyntaxParser::pretty_types(Operation& op) {
     op.result_types = type_list();
     return;
   }
-  if (!op.is_return()) op.result_types = {last};
+  if (!op.is_return() && op.name != "sdy.sharding_group") op.result_types = {last};
 }
 
 void SyntaxParser::pretty_items(Operation& op) {
-  do {
+  for (; lexer_.at(Kind::Local) || lexer_.at(Kind::Word); lexer_.accept(",")) {
     if (lexer_.at(Kind::Local)) {
       op.operands.push_back(operand());
     } else if (op.name == "stablehlo.compare") {
@@ -101,7 +110,7 @@ void SyntaxParser::pretty_items(Operation& op) {
     } else {
       pretty_keyword(op);
     }
-  } while (lexer_.accept(","));
+  }
 }
 
 // `keyword = value`, or `keyword = lhs x rhs`.
@@ -127,14 +136,14 @@ void SyntaxParser::pretty_constant(Operation& op) {
 // `%x [start:limit, start:limit:stride]`
 void SyntaxParser::pretty_slice(Operation& op) {
   op.operands.push_back(operand());
-  Extents starts;
-  Extents limits;
-  Extents strides;
+  Shape starts;
+  Shape limits;
+  Shape strides;
   lexer_.list("[", "]", [&] {
-    starts.push_back(parse_integer(lexer_));
+    starts.emplace_back(parse_integer(lexer_));
     lexer_.expect(":");
-    limits.push_back(parse_integer(lexer_));
-    strides.push_back(lexer_.accept(":") ? parse_integer(lexer_) : 1);
+    limits.emplace_back(parse_integer(lexer_));
+    strides.emplace_back(lexer_.accept(":") ? parse_integer(lexer_) : 1);
   });
   op.attributes["start_indices"] = starts;
   op.attributes["limit_indices"] = limits;
@@ -220,14 +229,14 @@ void SyntaxParser::convolution_layout(Attributes& attributes) {
     int64_t d = 0;
     lexer_.list("[", "]", [&] {
       if (const auto found = letters.find(lexer_.peek().text); found != letters.end()) {
-        attributes[name + "_" + found->second + "_dimension"] = Extents{d++};
+        attributes[name + "_" + found->second + "_dimension"] = Shape{d++};
         lexer_.next();
       } else {
         spatial[parse_integer(lexer_)] = d++;
       }
     });
-    Extents dimensions;
-    for (const auto& entry : spatial) dimensions.push_back(entry.second);
+    Shape dimensions;
+    for (const auto& entry : spatial) dimensions.emplace_back(entry.second);
     attributes[name + "_spatial_dimensions"] = dimensions;
   };
   tensor("input", {{"b", "batch"}, {"f", "feature"}});
@@ -255,9 +264,50 @@ void SyntaxParser::pretty_precision(Operation& op) {
     if (rest.starts_with(name[0]))
       rest = {std::from_chars(&rest[0] + 1, rest.end(), bits).ptr, rest.end()};
     if (bits < 0) lexer_.expected("a format such as e5m10");
-    op.attributes[name] = Extents{bits};
+    op.attributes[name] = Shape{bits};
   }
   lexer_.next();
+}
+
+// `%a, %b : type, type`, or `()`
+void SyntaxParser::pretty_barrier(Operation& op) {
+  dictionary(op.attributes);
+  if (lexer_.at("(")) return operand_list(op);
+  pretty_items(op);
+  dictionary(op.attributes);
+  lexer_.expect(":");
+  do op.result_types.push_back(term());
+  while (lexer_.accept(","));
+}
+
+void SyntaxParser::skip_pretty_form(Operation& op) {
+  int line = op.location.line;
+  while (!lexer_.at("}") && !lexer_.at("loc") && !lexer_.at(Kind::End)) {
+    if (at_operation() && (lexer_.peek().location.line > line || lexer_.followed_by("="))) return;
+    line = lexer_.peek().location.line;
+    if (at_region()) {
+      op.regions.push_back(region());
+    } else if (lexer_.at("tensor")) {
+      op.result_types.push_back(term());
+    } else if (lexer_.at("(") || lexer_.at("[") || lexer_.at("{") || lexer_.at("<")) {
+      lexer_.skip_group();
+    } else {
+      lexer_.next();
+    }
+  }
+}
+
+bool SyntaxParser::at_operation() const {
+  if (lexer_.at(Kind::Local)) return true;
+  if (lexer_.at(Kind::String)) return lexer_.followed_by("(");
+  const bool from_dialect = lexer_.at(Kind::Word) && lexer_.peek().text.find('.') != std::string::npos;
+  return lexer_.at("return") || lexer_.at("call") ||
+         (from_dialect && !lexer_.followed_by("=") && !lexer_.followed_by(",") && !lexer_.followed_by("}"));
+}
+
+bool SyntaxParser::at_region() const {
+  return lexer_.at("{") &&
+         lexer_.read_at(lexer_.after(lexer_.peek()), [&] { return lexer_.at("^") || at_operation(); });
 }
 
 }  // namespace meshloom::stablehlo

@@ -1,9 +1,51 @@
 #include "relax_like/stablehlo/reader.h"
 
-#include "relax_like/stablehlo/converters.h"
+#include <algorithm>
+
 #include "relax_like/stablehlo/scope.h"
+#include "relax_like/stablehlo/support.h"
+#include "relax_like/stablehlo/values.h"
 
 namespace meshloom::stablehlo {
+namespace {
+
+// @main, or else the last function that no other uses.
+const Func& entry_of(const Program& program) {
+  const Func* entry = &program.funcs.back();
+  for (const Func& func : program.funcs) {
+    if (func.name.value() == "main") return func;
+    if (!program.mentioned.contains(func.name.value())) entry = &func;
+  }
+  return *entry;
+}
+
+// The symbols are the entry's, so another function can stand alone only if it needs none.
+bool stands_alone(Lexer& lexer, const Program& program, const Func& func) {
+  const auto is_dynamic = [&](const Argument& argument) {
+    return std::ranges::any_of(lexer.read_at(argument.type, [&] { return parse_leaves(lexer); }),
+                               has_unknown_size);
+  };
+  return !program.mentioned.contains(func.name.value()) && !func.body.operations.empty() &&
+         std::ranges::none_of(func.body.arguments, is_dynamic) &&
+         std::ranges::none_of(func.results, is_dynamic);
+}
+
+Module read_once(Lexer& lexer, const Program& program, Symbols& symbols) {
+  Context context(lexer, program, symbols);
+  Module module;
+  const Func& entry = entry_of(program);
+  for (const Func& func : program.funcs) {
+    if (&func == &entry || stands_alone(lexer, program, func)) {
+      module.functions.push_back(Scope::read_entry(context, func));
+    }
+  }
+  module.meshes = context.shardy.meshes();
+  module.symbols = symbols.symbols();
+  module.requirements = symbols.requirements();
+  return module;
+}
+
+}  // namespace
 
 bool begins_with(const Token& first) {
   return first.kind == Token::Kind::String || first.text == "#" || first.text == "!" ||
@@ -13,14 +55,17 @@ bool begins_with(const Token& first) {
 
 Module read(Lexer& lexer) {
   const Program program = parse_program(lexer, is_supported);
-  Shardy shardy(lexer, program.meshes);
-  FunctionTable functions;
-  for (const Func& func : program.funcs) {
-    functions.declare(func.name, [&] { return Scope::read({lexer, shardy, functions}, func); });
+  check_support(lexer, program);
+  Symbols symbols;
+  while (true) {
+    symbols.begin_reading();
+    try {
+      Module module = read_once(lexer, program, symbols);
+      if (!symbols.has_learnt()) return module;
+    } catch (const Error&) {
+      if (!symbols.has_learnt()) throw;
+    }
   }
-  Module module{.functions = functions.build_all()};
-  module.meshes = shardy.meshes();
-  return module;
 }
 
 }  // namespace meshloom::stablehlo

@@ -1,7 +1,7 @@
 // Reads StableHLO with Shardy's annotations. What is covered is in docs/stablehlo.md.
 //
 // syntax.h turns the pretty and the generic form of an op into one record, and converters.h turns
-// that record into nodes.
+// that record into nodes. scope.h walks the functions, and symbols.h finds their unknown sizes.
 #pragma once
 
 #include "core/lexer.h"

@@ -1,52 +1,101 @@
 // Reads one function or region, and knows what its names stand for.
+//
+// A name stands for a list of tensors: a tuple for its leaves, and a token for none.
 #pragma once
 
 #include <map>
 #include <optional>
 
 #include "relax_like/stablehlo/converters.h"
+#include "relax_like/stablehlo/folding.h"
 #include "relax_like/stablehlo/shardy.h"
+#include "relax_like/stablehlo/spellings.h"
 #include "relax_like/text/function_table.h"
 
 namespace meshloom::stablehlo {
 
+// What is known of a value on the other side of a call or a region's border.
+struct Outline {
+  Type type;
+  std::optional<Shape> elements;
+};
+using Outlines = std::vector<Outline>;
+
+// What all the scopes of one reading of a program share.
 struct Context {
+  Context(Lexer& text, const Program& parsed, Symbols& learnt);
+
+  const Func& func(const Token& name);  // throws a located Error if there is none
+
   Lexer& lexer;
-  Shardy& shardy;
-  FunctionTable& functions;
+  const Program& program;
+  Symbols& symbols;
+  Shardy shardy;
+  Spellings spellings;
+  Folder folder;
+  FunctionTable functions;
+  std::map<std::string, const Func*> funcs;
+  std::map<const Function*, Outlines> results;
 };
 
 class Scope {
  public:
-  static FunctionPtr read(Context context, const Func& func);
+  // The function that a module's users call.
+  static FunctionPtr read_entry(Context& context, const Func& func);
 
-  Regions regions(const Operation& op);
-  std::optional<Shape> elements_of(Value value) const;
-  Shardy& shardy() const { return context_.shardy; }
-  FunctionTable& functions() const { return context_.functions; }
+  Context& context() const { return context_; }
+  std::optional<Shape> known(Value value) const;
+  Outlines outlines(const std::vector<Value>& values) const;
+  Token declared_type(const ValueName& name) { return named(name).type; }
+
+  // A callee is read once for each list of shapes and sizes that it is given.
+  std::vector<Value> call(const Token& name, const std::vector<Value>& operands);
+  // Without `arguments`, each region's arguments have their declared types.
+  Regions regions(const Operation& op, const std::optional<Outlines>& arguments = {});
+  // Adds the ops of a region with no arguments to this scope, and returns its results.
+  std::vector<Value> inline_region(const Region& region);
+
+  // `value` with its shape spelled as `shape`, which a call is required to make equal. Dimensions
+  // that are different constants stay as they are.
+  Value respelled(Value value, Shape shape);
 
  private:
-  Scope(Context context, std::string name, const Location& where)
+  struct Named {
+    std::vector<Value> values;
+    Token type;
+  };
+
+  Scope(Context& context, std::string name, const Location& where)
       : context_(context), builder_(std::move(name), where) {}
 
-  const Operation& body(const Region& region, const Location& where);  // returns its last op
-  void parameter(const Argument& argument);
+  void entry_parameter(const Argument& argument);
+  void parameters(const Region& region, const std::optional<Outlines>& given);
+  Value parameter(const Argument& argument, Outline outline);
+  const Operation& body(const Region& region);  // returns its last op
   void operation(const Operation& op);
-  FunctionPtr finish(const Operation& op, const Func& func);
-  void check_types(const Operation& op, const std::vector<Value>& values,
-                   const std::vector<Type>& declared) const;
-  Type type_at(const Token& start);
-  std::optional<Sharding> sharding_of(const Argument& argument);
+  void define_results(const Operation& op, const std::vector<Value>& values);
+  FunctionPtr finish(const Func& func);
+  std::vector<Value> conformed(std::string_view what, std::vector<Value> values,
+                               const std::vector<Type>& declared);
+  Value remembered(Value value, std::optional<Shape> elements);
+  Location source_of(const Operation& op) const;
 
-  void define(const ValueName& name, Value value);
-  Value value_of(const ValueName& name);
+  std::vector<Type> types_at(const std::vector<Token>& starts) const;
+  std::optional<Sharding> sharding_of(const Argument& argument) const;
+
+  void define(const ValueName& name, Named meaning);
+  const Named& named(const ValueName& name);
   std::vector<Value> operands_of(const Operation& op);
   Value capture(Value value);
   void take_captures();
 
-  Context context_;
+  Context& context_;
   Builder builder_;
-  std::map<std::pair<std::string_view, int64_t>, Value> values_;
+  std::map<std::pair<std::string_view, int64_t>, Named> names_;
+  std::map<Value, Shape> known_;
+  bool is_callee_ = false;
+
+  // Of a region:
   Scope* outer_ = nullptr;
   std::vector<Value>* captures_ = nullptr;  // of the outer scope, shared by an op's regions
   std::vector<Value> captured_;             // the parameters that stand for them

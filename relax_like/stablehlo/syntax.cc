@@ -8,6 +8,8 @@ namespace {
 
 using Kind = Token::Kind;
 
+constexpr std::string_view kCustomCall = "stablehlo.custom_call";
+
 bool is_declaration(std::string_view op) {
   return op == "builtin.module" || op == "func.func" || op == "sdy.mesh";
 }
@@ -17,17 +19,30 @@ bool at_group(const Lexer& lexer) {
 }
 
 Token required(const Operation& op, std::string_view name) {
-  const auto found = op.attributes.find(name);
-  if (found == op.attributes.end()) {
+  const Token* found = find_token(op.attributes, name);
+  if (found == nullptr) {
     fail_at(op.location, "{}: expected the attribute {}, found none", op.name, name);
   }
-  return std::get<Token>(found->second);
+  return *found;
 }
 
 }  // namespace
 
+const Token* find_token(const Attributes& attributes, std::string_view name) {
+  const auto found = attributes.find(name);
+  return found == attributes.end() ? nullptr : std::get_if<Token>(&found->second);
+}
+
 Program parse_program(Lexer& lexer, bool (*is_supported)(std::string_view)) {
   return SyntaxParser(lexer, is_supported).program();
+}
+
+Attributes parse_dictionary(Lexer& lexer, const Token& start) {
+  return lexer.read_at(start, [&] {
+    Attributes attributes;
+    SyntaxParser(lexer, nullptr).dictionary(attributes);
+    return attributes;
+  });
 }
 
 Program SyntaxParser::program() {
@@ -40,6 +55,8 @@ Program SyntaxParser::program() {
     }
   }
   if (program.funcs.empty()) lexer_.expected("a func.func");
+  program.mentioned = std::move(mentioned_);
+  find_sources(lexer_, aliases_, program);
   return program;
 }
 
@@ -91,7 +108,7 @@ Func SyntaxParser::pretty_func() {
     }
   }
   if (lexer_.accept("attributes")) lexer_.skip_group();
-  func.body = region();
+  if (lexer_.at("{")) func.body = region();
   func.body.arguments = std::move(arguments);
   return func;
 }
@@ -100,7 +117,7 @@ void SyntaxParser::declare_generic(Operation op, Program& program) {
   if (op.name == "sdy.mesh") {
     program.meshes.push_back({required(op, "sym_name"), required(op, "mesh")});
   } else if (!is_declaration(op.name) || op.regions.size() != 1) {
-    fail_at(op.location, "expected a module, a mesh or a function with a body, found {}", op.name);
+    fail_at(op.location, "expected a module, a mesh or a function with a body, found {}", spell(op.name));
   } else if (op.name == "func.func") {
     program.funcs.push_back(generic_func(std::move(op)));
   } else {
@@ -144,21 +161,28 @@ Operation SyntaxParser::operation() {
   Operation op{.name = name.value(), .location = name.location};
   if (op.name == "return" || op.name == "call") op.name = "func." + op.name;
   const bool generic = name.kind == Kind::String;
-  if (!op.is_return() && !(generic && is_declaration(op.name)) && !is_supported_(op.name)) {
-    fail_at(op.location, "the op {} is not supported", spell(op.name));
+  const bool is_known = generic || op.is_return() || op.name == kCustomCall || is_supported_(op.name);
+  if (!is_known) {
+    skip_pretty_form(op);
+  } else {
+    generic ? generic_form(op) : pretty_form(op);
+    name_results(op, groups);
   }
-  generic ? generic_form(op) : pretty_form(op);
-  skip_location();
+  op.loc = skip_location();
+  if (op.name == kCustomCall) op.name = "@" + required(op, "call_target_name").value();
+  return op;
+}
+
+void SyntaxParser::name_results(Operation& op, const std::vector<std::pair<Token, int64_t>>& groups) {
   const size_t count = op.result_types.size();
   for (const auto& [token, size] : groups) {
     for (int64_t i = 0; i < size && op.results.size() <= count; ++i)
       op.results.push_back({token, i});
   }
   if (op.results.size() != count && !groups.empty()) {
-    fail_at(op.location, "{}: expected a name for each of its {} result types, found {}", op.name,
+    fail_at(op.location, "{}: expected a name for each of its {} result types, found {}", spell(op.name),
             count, op.results.size() < count ? "fewer" : "more");
   }
-  return op;
 }
 
 void SyntaxParser::generic_form(Operation& op) {
@@ -234,6 +258,9 @@ void SyntaxParser::entry(Attributes& attributes) {
 }
 
 void SyntaxParser::record(const Token& name, Attributes& attributes) {
+  if (name.text == "called_computations" && lexer_.at("[")) {
+    return lexer_.list("[", "]", [&] { attributes.emplace("called_computation", term()); });
+  }
   const Token value = term();
   attributes[name.value()] = value;
   if (value.text != "#" || !name.text.ends_with("dimension_numbers")) return;
@@ -258,6 +285,7 @@ Token SyntaxParser::term() {
   if (lexer_.at(Kind::Punctuation) || lexer_.at(Kind::End))
     lexer_.expected("a type or an attribute");
   const Token head = lexer_.next();
+  if (head.kind == Kind::Global) mentioned_.insert(head.value());
   if (head.kind == Kind::Word && (lexer_.at("<") || lexer_.at("("))) {
     lexer_.skip_group();
   } else if (const auto found = aliases_.find(head.text); from_dialect && found != aliases_.end()) {
@@ -266,8 +294,8 @@ Token SyntaxParser::term() {
   return start;
 }
 
-void SyntaxParser::skip_location() {
-  if (lexer_.accept("loc")) lexer_.skip_group();
+Token SyntaxParser::skip_location() {
+  return lexer_.at("loc") ? term() : Token();
 }
 
 }  // namespace meshloom::stablehlo

@@ -5,19 +5,22 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
 #include "core/lexer.h"
-#include "core/tensor.h"
+#include "core/sym_int.h"
 
 namespace meshloom::stablehlo {
 
 // By their names in the generic form. The fields of a structure, such as #stablehlo.dot<...>, are
-// attributes of their own. Integers stand where the pretty form has no list to point at.
-using Attributes = std::map<std::string, std::variant<Token, Extents>, std::less<>>;
+// attributes of their own. Integers stand where the text has no list to point at.
+using Attributes = std::map<std::string, std::variant<Token, Shape>, std::less<>>;
+
+const Token* find_token(const Attributes& attributes, std::string_view name);  // or null
 
 // `%name#index`
 struct ValueName {
@@ -37,13 +40,15 @@ struct Argument {
 struct Region;
 
 struct Operation {
-  std::string name;  // with its dialect
+  std::string name;  // with its dialect; for a custom call, `@target`
   Location location;
   std::vector<ValueName> results;
   std::vector<ValueName> operands;
   Attributes attributes;
   std::vector<Region> regions;
   std::vector<Token> result_types;
+  Token loc;        // its `loc(...)`, if it has one
+  Location source;  // the place in the user's own code that `loc` cites, if any
 
   bool is_return() const { return name == "func.return" || name == "stablehlo.return"; }
 };
@@ -67,10 +72,15 @@ struct NamedMesh {
 struct Program {
   std::vector<NamedMesh> meshes;
   std::vector<Func> funcs;
+  std::set<std::string> mentioned;  // every @name that an op uses
+  bool cites_sources = false;
 };
 
-// An op's pretty form cannot be skipped without knowing it, so an op that `is_supported` refuses is
-// an Error here.
+// An op that `is_supported` refuses may have any pretty form, so it is skipped by its brackets and
+// lines. Only its name, its regions and some of its types are kept.
 Program parse_program(Lexer& lexer, bool (*is_supported)(std::string_view op));
+
+// The attributes in the dictionary that begins at `start`.
+Attributes parse_dictionary(Lexer& lexer, const Token& start);
 
 }  // namespace meshloom::stablehlo

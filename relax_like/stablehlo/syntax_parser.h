@@ -2,11 +2,11 @@
 // add are in pretty_forms.cc.
 #pragma once
 
-#include <map>
+#include <set>
 #include <string_view>
 #include <vector>
 
-#include "relax_like/stablehlo/syntax.h"
+#include "relax_like/stablehlo/sources.h"
 
 namespace meshloom::stablehlo {
 
@@ -16,6 +16,7 @@ class SyntaxParser {
       : lexer_(lexer), is_supported_(is_supported) {}
 
   Program program();
+  void dictionary(Attributes& attributes);  // if there is one
 
  private:
   void alias();
@@ -27,6 +28,7 @@ class SyntaxParser {
 
   Operation operation();
   void generic_form(Operation& op);
+  void name_results(Operation& op, const std::vector<std::pair<Token, int64_t>>& groups);
   Region region();
   Argument argument();
   ValueName operand();
@@ -34,11 +36,10 @@ class SyntaxParser {
   std::vector<Token> function_type();  // the result types
   std::vector<Token> type_list();      // one type, or any number in parentheses
 
-  void dictionary(Attributes& attributes);  // if there is one
   void entry(Attributes& attributes);
   void record(const Token& name, Attributes& attributes);
   Token term();  // skips a type or an attribute's value, and returns where it began
-  void skip_location();
+  Token skip_location();
 
   void pretty_form(Operation& op);
   void pretty_types(Operation& op);
@@ -50,12 +51,17 @@ class SyntaxParser {
   void pretty_while(Operation& op);
   void pretty_convolution(Operation& op);
   void pretty_top_k(Operation& op);
+  void pretty_barrier(Operation& op);
+  void skip_pretty_form(Operation& op);
+  bool at_operation() const;
+  bool at_region() const;
   void pretty_precision(Operation& op);
   void convolution_layout(Attributes& attributes);
 
   Lexer& lexer_;
   bool (*is_supported_)(std::string_view);
-  std::map<std::string_view, Token> aliases_;
+  Aliases aliases_;
+  std::set<std::string> mentioned_;
 };
 
 }  // namespace meshloom::stablehlo

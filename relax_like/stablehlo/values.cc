@@ -1,5 +1,6 @@
 #include "relax_like/stablehlo/values.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 
@@ -9,6 +10,8 @@ namespace meshloom::stablehlo {
 namespace {
 
 using Kind = Token::Kind;
+
+constexpr const char* kUnknown = "?";
 
 std::optional<DType> element_type(std::string_view name) {
   if (name == "i1") return DType::Bool;
@@ -72,14 +75,76 @@ Tensor parse_elements(Lexer& lexer, const Type& type) {
   return tensor;
 }
 
+// Takes `2x?x` away from `2x?xf32`.
+Shape take_shape(std::string_view& text) {
+  const std::string_view whole = text;
+  Shape shape;
+  Extents known;
+  while (text.find_first_of("0123456789?") == 0) {
+    const std::string_view size = text.substr(0, text.find('x'));
+    int64_t& value = known.emplace_back(1);
+    const auto [end, status] = std::from_chars(size.begin(), size.end(), value);
+    if (size == text || (size != kUnknown && (status != std::errc() || end != size.end()))) {
+      fail("expected a type such as tensor<2x3xf32>, found tensor<{}>", whole);
+    }
+    shape.push_back(size == kUnknown ? SymInt::symbol(kUnknown) : value);
+    text.remove_prefix(size.size() + 1);
+  }
+  element_count(known);
+  return shape;
+}
+
+struct TypeReader {
+  Lexer& lexer;
+  std::vector<Type> leaves;
+  std::vector<std::string> unsupported;
+
+  void read() {
+    const Lexer::Nesting nesting(lexer);
+    if (lexer.accept("tuple")) return lexer.list("<", ">", [&] { read(); });
+    if (lexer.at("tensor")) return read_tensor();
+    std::string name = lexer.accept("!") ? "!" : "";
+    name += lexer.expect(Kind::Word, "a type").text;
+    if (name != "!stablehlo.token") unsupported.push_back("the type " + name);
+    if (lexer.at("<")) lexer.skip_group();
+  }
+
+  void read_tensor() {
+    const Location where = lexer.next().location;
+    const Token open = lexer.expect("<");
+    // `2x3xf32` comes as several tokens, cut in places that mean nothing.
+    std::string text;
+    while (lexer.at(Kind::Word) || lexer.at(Kind::Number) || lexer.at("?") || lexer.at("*") ||
+           lexer.at("!")) {
+      text += lexer.next().text;
+    }
+    std::string_view rest = text;
+    Type type{.shape = located_at(where, [&] { return take_shape(rest); })};
+    const std::optional<DType> dtype = element_type(rest);
+    // A bound on a dimension says nothing about a program's values.
+    if (dtype && (!lexer.accept(",") || lexer.followed_by("stablehlo.bounds"))) {
+      if (!lexer.at("#") && !lexer.at(">")) lexer.expected("'>'");
+      type.dtype = *dtype;
+      leaves.push_back(std::move(type));
+    } else if (dtype || rest.starts_with('*')) {
+      unsupported.emplace_back(dtype ? "a tensor with an encoding" : "a tensor of unknown rank");
+    } else {
+      unsupported.push_back(fmt::format("the element type '{}'", rest));
+    }
+    lexer.seek(open);
+    lexer.skip_group();
+  }
+};
+
 Extents parse_dense_integers(Lexer& lexer) {
   constexpr int64_t kMaxEntries = 1 << 16;  // such lists are as long as a rank
   const Token start = lexer.next();
   lexer.skip_group();
   lexer.expect(":");
-  const Type type = parse_tensor_type(lexer);
+  if (!lexer.at("tensor")) lexer.expected("a tensor type");
+  const Type type = parse_leaves(lexer)[0];
   const int64_t count = product(type.shape).constant();
-  if (is_float(type.dtype) || count > kMaxEntries) {
+  if (is_float(type.dtype) || has_unknown_size(type) || count > kMaxEntries) {
     fail_at(start.location, "expected a short list of integers, found {}", type);
   }
   lexer.seek(start);
@@ -98,39 +163,28 @@ void parse_nested(Lexer& lexer, Extents& integers) {
 
 }  // namespace
 
-Type parse_tensor_type(Lexer& lexer) {
+bool has_unknown_size(const Type& type) {
+  return std::ranges::any_of(type.shape, [](const SymInt& size) { return size.uses(kUnknown); });
+}
+
+std::vector<Type> parse_leaves(Lexer& lexer) {
   const Location where = lexer.peek().location;
-  if (lexer.accept("!")) fail_at(where, "the type !{} is not supported", lexer.peek().text);
-  const Token kind = lexer.expect(Kind::Word, "a type");
-  if (kind.text != "tensor") fail_at(where, "the type {} is not supported", kind.text);
-  // `2x3xf32` comes as several tokens, cut in places that mean nothing.
-  lexer.expect("<");
-  std::string text;
-  while (lexer.at(Kind::Word) || lexer.at(Kind::Number) || lexer.at("?") || lexer.at("*") ||
-         lexer.at("!")) {
-    text += lexer.next().text;
-  }
-  if (text.find_first_of("?*") != std::string::npos) {
-    fail_at(where, "the dynamic shape of tensor<{}> is not supported", text);
-  }
-  Extents shape;
-  const char* rest = text.c_str();
-  while (*rest >= '0' && *rest <= '9') {
-    const auto [end, status] =
-        std::from_chars(rest, text.c_str() + text.size(), shape.emplace_back());
-    if (status != std::errc() || *end != 'x') {
-      fail_at(where, "expected a type such as tensor<2x3xf32>, found tensor<{}>", text);
-    }
-    rest = end + 1;
-  }
-  const std::optional<DType> dtype = element_type(rest);
-  if (!dtype) fail_at(where, "the element type '{}' is not supported", rest);
-  lexer.expect(">");
-  located_at(where, [&] { return element_count(shape); });
-  return {*dtype, to_shape(shape), std::nullopt};
+  TypeReader reader{lexer};
+  reader.read();
+  if (!reader.unsupported.empty()) fail_at(where, "{} is not supported", reader.unsupported[0]);
+  return std::move(reader.leaves);
+}
+
+std::vector<std::string> unsupported_in(Lexer& lexer) {
+  TypeReader reader{lexer};
+  reader.read();
+  return std::move(reader.unsupported);
 }
 
 Tensor parse_dense(Lexer& lexer, const Type& type) {
+  if (lexer.at("dense_resource")) {
+    fail_at(lexer.peek().location, "a constant whose elements are left out of the text is not supported");
+  }
   const Location where = lexer.expect("dense").location;
   lexer.expect("<");
   Tensor tensor = located_at(where, [&] { return parse_elements(lexer, type); });

@@ -6,7 +6,13 @@
 
 namespace meshloom::stablehlo {
 
-Type parse_tensor_type(Lexer& lexer);  // with a constant shape
+// The tensors in a type: the leaves of a tuple, and none for a token. An unknown size is the symbol
+// `?`, which stands for nothing in particular.
+std::vector<Type> parse_leaves(Lexer& lexer);
+bool has_unknown_size(const Type& type);
+
+// What parse_leaves would refuse: "the element type 'complex'".
+std::vector<std::string> unsupported_in(Lexer& lexer);
 
 // `dense<...>`. The tensor is a scalar if the text gives one element for all.
 Tensor parse_dense(Lexer& lexer, const Type& type);

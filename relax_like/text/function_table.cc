@@ -18,15 +18,23 @@ void FunctionTable::declare(const Token& name, std::function<FunctionPtr()> buil
   declared_.push_back(&entry->second);
 }
 
+void FunctionTable::check_declared(const Token& name) const {
+  if (entries_.contains(name.value())) return;
+  std::vector<std::string> known;
+  for (const auto& entry : entries_) known.push_back("@" + spell(entry.first));
+  fail_at(name.location, "expected a function of this module, found {}{}", name,
+          suggestion(name.text, known));
+}
+
 FunctionPtr FunctionTable::callee(const Token& name) {
-  const auto found = entries_.find(name.value());
-  if (found == entries_.end()) {
-    std::vector<std::string> known;
-    for (const auto& entry : entries_) known.push_back("@" + spell(entry.first));
-    fail_at(name.location, "expected a function of this module, found {}{}", name,
-            suggestion(name.text, known));
-  }
-  Entry& entry = found->second;
+  check_declared(name);
+  return variant(name, "", entries_.at(name.value()).build);
+}
+
+FunctionPtr FunctionTable::variant(const Token& name, const std::string& key,
+                                   const std::function<FunctionPtr()>& build) {
+  check_declared(name);
+  Entry& entry = entries_.at(name.value());
   if (std::ranges::count(callers_, &entry) > 0) {
     fail_at(name.location, "expected no recursion, found that {} calls itself", name);
   }
@@ -34,26 +42,31 @@ FunctionPtr FunctionTable::callee(const Token& name) {
     fail_at(name.location, "expected at most {} nested calls, found more at {}", kMaxCallDepth,
             name);
   }
-  build(entry);
-  entry.called = true;
-  callers_.back()->height = std::max(callers_.back()->height, entry.height + 1);
-  return entry.function;
+  FunctionPtr function = built(entry, key, build);
+  if (!callers_.empty()) {
+    entry.called = true;
+    callers_.back()->height = std::max(callers_.back()->height, entry.height + 1);
+  }
+  return function;
 }
 
 std::vector<FunctionPtr> FunctionTable::build_all() {
-  for (Entry* entry : declared_) build(*entry);
+  for (Entry* entry : declared_) built(*entry, "", entry->build);
   std::vector<FunctionPtr> roots;
   for (const Entry* entry : declared_) {
-    if (!entry->called) roots.push_back(entry->function);
+    if (!entry->called) roots.push_back(entry->variants.at(""));
   }
   return roots;
 }
 
-void FunctionTable::build(Entry& entry) {
-  if (entry.function) return;
+FunctionPtr FunctionTable::built(Entry& entry, const std::string& key,
+                                 const std::function<FunctionPtr()>& build) {
+  FunctionPtr& function = entry.variants[key];
+  if (function) return function;
   callers_.push_back(&entry);
-  entry.function = entry.build();
+  function = build();
   callers_.pop_back();
+  return function;
 }
 
 }  // namespace meshloom

@@ -20,18 +20,22 @@ class FunctionTable {
   // Throws a located Error on an unknown name, on recursion, and on calls that nest too deeply.
   FunctionPtr callee(const Token& name);
 
+  // As `callee`, for a function that is built anew, by `build`, for each `key`.
+  FunctionPtr variant(const Token& name, const std::string& key, const std::function<FunctionPtr()>& build);
+  void check_declared(const Token& name) const;
+
   // Builds every function. Returns those that no other calls, in the order of their declaration.
   std::vector<FunctionPtr> build_all();
 
  private:
   struct Entry {
     std::function<FunctionPtr()> build;
-    FunctionPtr function;
+    std::map<std::string, FunctionPtr> variants;
     int height = 1;  // of its longest chain of calls
     bool called = false;
   };
 
-  void build(Entry& entry);
+  FunctionPtr built(Entry& entry, const std::string& key, const std::function<FunctionPtr()>& build);
 
   std::map<std::string, Entry> entries_;
   std::vector<Entry*> declared_;
