@@ -10,3 +10,5 @@ foreach(layer IN LISTS MESHLOOM_LAYERS)
     add_test(NAME ${layer} COMMAND ${layer}_test)
   endif()
 endforeach()
+set_source_files_properties(relax_like/stablehlo_test.cc PROPERTIES
+  COMPILE_DEFINITIONS STABLEHLO_MANUAL="${PROJECT_SOURCE_DIR}/docs/stablehlo.md")

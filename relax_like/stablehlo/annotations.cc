@@ -7,11 +7,13 @@ namespace meshloom::stablehlo {
 namespace {
 
 Value sharding_constraint(const Conversion& c) {
-  return annotate(c.builder, c.operands[0], c.scope.context().shardy.sharding(c.attribute("sharding")));
+  return annotate(c.builder, c.operands[0],
+                  c.scope.context().shardy.sharding(c.attribute("sharding")));
 }
 
 Value reshard(const Conversion& c) {
-  const std::optional<Sharding> sharding = c.scope.context().shardy.sharding(c.attribute("sharding"));
+  const std::optional<Sharding> sharding =
+      c.scope.context().shardy.sharding(c.attribute("sharding"));
   if (!sharding) return c.operands[0];
   return c.builder.add(kRedistribute, c.operands, {}, {c.operand_type(0).with(*sharding)})[0];
 }

@@ -9,7 +9,10 @@ namespace {
 class BatchNorm {
  public:
   explicit BatchNorm(const Conversion& c)
-      : c_(c), b_(c.builder), shape_(c.operand_type(0).shape), feature_(c.integer("feature_index")) {}
+      : c_(c),
+        b_(c.builder),
+        shape_(c.operand_type(0).shape),
+        feature_(c.integer("feature_index")) {}
 
   Results inference() { return finish({normalized(operand(3), operand(4))}); }
 
@@ -26,8 +29,10 @@ class BatchNorm {
     const Value inverse = inverse_deviation(operand(3));
     const Value unit = b_.op("mul", {center(operand(2)), spread(inverse)});
     const Value weighted = b_.op("mul", {dy, unit});
-    const Value explained = b_.op("add", {spread(mean(dy)), b_.op("mul", {unit, spread(mean(weighted))})});
-    const Value dx = b_.op("mul", {spread(b_.op("mul", {operand(1), inverse})), b_.op("sub", {dy, explained})});
+    const Value explained =
+        b_.op("add", {spread(mean(dy)), b_.op("mul", {unit, spread(mean(weighted))})});
+    const Value dx =
+        b_.op("mul", {spread(b_.op("mul", {operand(1), inverse})), b_.op("sub", {dy, explained})});
     return finish({dx, sum(weighted), sum(dy)});
   }
 
@@ -78,8 +83,10 @@ class BatchNorm {
 
 const RegisterConverters kRegister{
     {"stablehlo.batch_norm_grad", 5, [](const Conversion& c) { return BatchNorm(c).grad(); }, 3},
-    {"stablehlo.batch_norm_inference", 5, [](const Conversion& c) { return BatchNorm(c).inference(); }},
-    {"stablehlo.batch_norm_training", 3, [](const Conversion& c) { return BatchNorm(c).training(); }, 3},
+    {"stablehlo.batch_norm_inference", 5,
+     [](const Conversion& c) { return BatchNorm(c).inference(); }},
+    {"stablehlo.batch_norm_training", 3,
+     [](const Conversion& c) { return BatchNorm(c).training(); }, 3},
 };
 
 }  // namespace

@@ -81,15 +81,17 @@ Results call(const Conversion& c) { return c.scope.call(c.attribute("callee"), c
 
 // The op `name` with the attributes of the dictionary `key`.
 Results unwrapped(const Conversion& c, std::string name, std::string_view key) {
-  return c.as({.name = std::move(name),
-               .attributes = c.has(key) ? parse_dictionary(c.lexer, c.attribute(key)) : Attributes()},
-              c.operands.size());
+  return c.as(
+      {.name = std::move(name),
+       .attributes = c.has(key) ? parse_dictionary(c.lexer, c.attribute(key)) : Attributes()},
+      c.operands.size());
 }
 
 // An exported program wraps each op of CHLO in a composite of that op's name.
 Results composite(const Conversion& c) {
   const std::string name = c.attribute("name").value();
-  if (name.starts_with("chlo.") && is_supported(name)) return unwrapped(c, name, "composite_attributes");
+  if (name.starts_with("chlo.") && is_supported(name))
+    return unwrapped(c, name, "composite_attributes");
   return c.scope.call(c.attribute("decomposition"), c.operands);
 }
 
@@ -102,12 +104,14 @@ Converter wrapped(const char* target, const char* op) {
 Results leaves(const Conversion& c) { return c.operands; }
 
 Results get_tuple_element(const Conversion& c) {
-  if (c.op.operands.size() != 1) fail("{}: expected 1 operand, found {}", c.op.name, c.op.operands.size());
+  if (c.op.operands.size() != 1)
+    fail("{}: expected 1 operand, found {}", c.op.name, c.op.operands.size());
   const Token type = c.scope.declared_type(c.op.operands[0]);
   if (type.text != "tuple") fail("{}: expected a tuple, found {}", c.op.name, type);
   const Extents starts = c.lexer.read_at(c.lexer.after(type), [&] {
     Extents found{0};
-    c.lexer.list("<", ">", [&] { found.push_back(found.back() + std::ssize(parse_leaves(c.lexer))); });
+    c.lexer.list("<", ">",
+                 [&] { found.push_back(found.back() + std::ssize(parse_leaves(c.lexer))); });
     return found;
   });
   const int64_t index = c.integer("index");

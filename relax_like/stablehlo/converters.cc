@@ -54,7 +54,8 @@ Shape Conversion::sizes(std::string_view name) const {
 }
 
 double Conversion::number(std::string_view name) const {
-  return lexer.read_at(attribute(name), [&] { return parse_literal(lexer).as(DType::F32).to_double(); });
+  return lexer.read_at(attribute(name),
+                       [&] { return parse_literal(lexer).as(DType::F32).to_double(); });
 }
 
 Token Conversion::enumerator(std::string_view name) const {

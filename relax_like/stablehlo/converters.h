@@ -44,7 +44,7 @@ struct Conversion {
   const Token& attribute(std::string_view name) const;
   int64_t integer(std::string_view name) const;
   Extents integers(std::string_view name) const;  // rows are joined, and a bool is 0 or 1
-  Shape sizes(std::string_view name) const;  // as `integers`; symbolic through `as`
+  Shape sizes(std::string_view name) const;       // as `integers`; symbolic through `as`
   double number(std::string_view name) const;
   Token enumerator(std::string_view name) const;
   // Structures leave out the fields that are empty.

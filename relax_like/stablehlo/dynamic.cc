@@ -26,7 +26,8 @@ Results shape_assertion(const Conversion& c) {
   const Node* test = c.builder.producer(c.operands[0]);
   Shape sides;
   for (const Value operand : test != nullptr ? test->operands : std::vector<Value>()) {
-    if (const auto known = c.scope.known(operand); known && known->size() == 1) sides.push_back(known->front());
+    if (const auto known = c.scope.known(operand); known && known->size() == 1)
+      sides.push_back(known->front());
   }
   const std::string relation = sides.size() == 2 ? test->op->name : "";
   if (relation == "eq") {
@@ -42,7 +43,10 @@ Results shape_assertion(const Conversion& c) {
 }
 
 Value dynamic_iota(const Conversion& c) {
-  return c.builder.op("iota", {}, {{"dtype", c.results[0].dtype}, {"shape", c.known(0)}, {"dim", SymInt(c.integer("iota_dimension"))}});
+  return c.builder.op("iota", {},
+                      {{"dtype", c.results[0].dtype},
+                       {"shape", c.known(0)},
+                       {"dim", SymInt(c.integer("iota_dimension"))}});
 }
 
 // Only a dimension that is the constant 1 is repeated; a symbolic one must match at a call.
@@ -61,7 +65,8 @@ Value dynamic_reshape(const Conversion& c) {
   const Shape shape = c.known(1);
   const SymInt count = product(c.operand_type(0).shape);
   Value x = c.operands[0];
-  if (count != product(shape)) x = c.scope.respelled(c.builder.reshape(x, {count}), {product(shape)});
+  if (count != product(shape))
+    x = c.scope.respelled(c.builder.reshape(x, {count}), {product(shape)});
   return c.builder.reshape(x, shape);
 }
 
@@ -103,7 +108,9 @@ Results real_dynamic_slice(const Conversion& c) {
     sliced.operands[0] = c.builder.op("dynamic_slice", operands, {{"shape", limits}});
   }
   return sliced.as({.name = "stablehlo.slice",
-                    .attributes = {{"start_indices", starts}, {"limit_indices", limits}, {"strides", c.known(3)}}},
+                    .attributes = {{"start_indices", starts},
+                                   {"limit_indices", limits},
+                                   {"strides", c.known(3)}}},
                    1);
 }
 

@@ -27,7 +27,8 @@ int64_t count_atoms(const SymInt& value) {
 bool fits(const SymInt& value, DType dtype) {
   if (value.is_constant()) {
     const int64_t number = value.constant();
-    return Scalar::from_int(dtype, number).to_int() == number && (number >= 0 || dtype != DType::U64);
+    return Scalar::from_int(dtype, number).to_int() == number &&
+           (number >= 0 || dtype != DType::U64);
   }
   return (dtype == DType::Bool || dtype == DType::I32 || dtype == DType::I64) &&
          count_atoms(value) <= kMaxAtoms;
@@ -58,7 +59,9 @@ Shape concatenated(const std::vector<Shape>& parts, const Shape& shape, int64_t 
 
 std::optional<Shape> Folder::fold(const Conversion& c, Value result) {
   const Type type = c.builder.type_of(result);
-  const auto is_small = [](const SymInt& n) { return n.is_constant() && n.constant() <= kMaxElements; };
+  const auto is_small = [](const SymInt& n) {
+    return n.is_constant() && n.constant() <= kMaxElements;
+  };
   if (is_float(type.dtype) || !std::ranges::all_of(type.shape, is_small) ||
       !is_small(product(type.shape))) {
     return std::nullopt;
@@ -77,7 +80,8 @@ std::optional<Shape> Folder::elements(const Conversion& c, Value result) {
   const Shape shape = c.builder.type_of(result).shape;
   const int64_t count = product(shape).constant();
   if (op == "stablehlo.constant") return constant_elements(c.builder, result, count);
-  if (op == "stablehlo.get_dimension_size") return Shape{c.operand_type(0).shape[c.integer("dimension")]};
+  if (op == "stablehlo.get_dimension_size")
+    return Shape{c.operand_type(0).shape[c.integer("dimension")]};
   std::vector<Shape> operands;
   for (const Value operand : c.operands) {
     const std::optional<Shape> known = c.scope.known(operand);
@@ -113,7 +117,9 @@ std::optional<Shape> Folder::elements(const Conversion& c, Value result) {
 }
 
 std::optional<SymInt> Folder::element(const Conversion& c, const Shape& x) {
-  const auto is = [&](std::string_view name) { return c.op.name == fmt::format("stablehlo.{}", name); };
+  const auto is = [&](std::string_view name) {
+    return c.op.name == fmt::format("stablehlo.{}", name);
+  };
   if (is("select")) {
     const SymInt value = select(x[0], x[1], x[2]);
     const auto found = identities_.find(value);
@@ -142,8 +148,7 @@ std::optional<SymInt> Folder::element(const Conversion& c, const Shape& x) {
   return std::nullopt;
 }
 
-SymInt Folder::compare(std::string_view direction, const SymInt& a,
-                                      const SymInt& b) const {
+SymInt Folder::compare(std::string_view direction, const SymInt& a, const SymInt& b) const {
   if (direction == "EQ") return 1 - differ(a, b);
   if (direction == "NE") return differ(a, b);
   if (direction == "LT") return at_most(a + 1, b);

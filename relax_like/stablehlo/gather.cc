@@ -22,7 +22,8 @@ Shape result_shape(const Conversion& c, const Shape& window) {
     if (!holds(collapsed, d) && !holds(batched, d)) kept.push_back(window[d]);
   }
   Shape shape = c.operand_type(1).shape;
-  if (const int64_t d = index_dim(c); d >= 0 && d < std::ssize(shape)) shape.erase(shape.begin() + d);
+  if (const int64_t d = index_dim(c); d >= 0 && d < std::ssize(shape))
+    shape.erase(shape.begin() + d);
   for (size_t i = 0; i < std::max(offsets.size(), kept.size()); ++i) {
     if (offsets.size() != kept.size() || offsets[i] <= (i == 0 ? -1 : offsets[i - 1]) ||
         offsets[i] > std::ssize(shape)) {
@@ -57,8 +58,9 @@ Value dynamic_gather(const Conversion& c) {
   const Extents dims = c.field("start_index_map");
   const std::optional<Shape> place = c.scope.known(c.operands[1]);
   const auto is_dimension = [&](int64_t d) { return d >= 0 && d < std::ssize(whole); };
-  if (!place || c.operand_type(1).rank() != 1 || index_dim(c) != 0 || place->size() != dims.size() ||
-      window.size() != whole.size() || !std::ranges::all_of(dims, is_dimension)) {
+  if (!place || c.operand_type(1).rank() != 1 || index_dim(c) != 0 ||
+      place->size() != dims.size() || window.size() != whole.size() ||
+      !std::ranges::all_of(dims, is_dimension)) {
     return gather_windows(c, window);
   }
   Shape start(whole.size());

@@ -40,7 +40,9 @@ Value transpose(const Conversion& c) {
   return c.add("transpose", {{"perm", to_shape(c.integers("permutation"))}});
 }
 
-Value reshape(const Conversion& c) { return c.builder.reshape(c.operands[0], static_result(c).shape); }
+Value reshape(const Conversion& c) {
+  return c.builder.reshape(c.operands[0], static_result(c).shape);
+}
 
 Value concatenate(const Conversion& c) {
   return c.add("concatenate", {{"dim", SymInt(c.integer("dimension"))}});

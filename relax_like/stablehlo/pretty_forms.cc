@@ -300,14 +300,16 @@ void SyntaxParser::skip_pretty_form(Operation& op) {
 bool SyntaxParser::at_operation() const {
   if (lexer_.at(Kind::Local)) return true;
   if (lexer_.at(Kind::String)) return lexer_.followed_by("(");
-  const bool from_dialect = lexer_.at(Kind::Word) && lexer_.peek().text.find('.') != std::string::npos;
+  const bool from_dialect =
+      lexer_.at(Kind::Word) && lexer_.peek().text.find('.') != std::string::npos;
   return lexer_.at("return") || lexer_.at("call") ||
-         (from_dialect && !lexer_.followed_by("=") && !lexer_.followed_by(",") && !lexer_.followed_by("}"));
+         (from_dialect && !lexer_.followed_by("=") && !lexer_.followed_by(",") &&
+          !lexer_.followed_by("}"));
 }
 
 bool SyntaxParser::at_region() const {
-  return lexer_.at("{") &&
-         lexer_.read_at(lexer_.after(lexer_.peek()), [&] { return lexer_.at("^") || at_operation(); });
+  return lexer_.at("{") && lexer_.read_at(lexer_.after(lexer_.peek()),
+                                          [&] { return lexer_.at("^") || at_operation(); });
 }
 
 }  // namespace meshloom::stablehlo

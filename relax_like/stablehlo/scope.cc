@@ -84,7 +84,8 @@ std::optional<Shape> Scope::known(Value value) const {
 
 Outlines Scope::outlines(const std::vector<Value>& values) const {
   Outlines outlines;
-  for (const Value value : values) outlines.push_back({builder_.type_of(value).plain(), known(value)});
+  for (const Value value : values)
+    outlines.push_back({builder_.type_of(value).plain(), known(value)});
   return outlines;
 }
 
@@ -105,7 +106,8 @@ std::vector<Value> Scope::call(const Token& name, const std::vector<Value>& oper
   });
   std::vector<Value> results = builder_.add(kCall, operands, {{"callee", callee}});
   const Outlines& given = context_.results.at(callee.get());
-  for (size_t i = 0; i < results.size(); ++i) results[i] = remembered(results[i], given[i].elements);
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = remembered(results[i], given[i].elements);
   return results;
 }
 
@@ -252,7 +254,8 @@ FunctionPtr Scope::finish(const Func& func) {
   return located_at(op.location, [&] {
     const std::vector<Value> operands = operands_of(op);
     builder_.set_location(source_of(op));
-    const std::vector<Value> values = conformed(op.name, operands, types_at(types_of(func.results)));
+    const std::vector<Value> values =
+        conformed(op.name, operands, types_at(types_of(func.results)));
     std::span<const Value> rest = values;
     std::vector<Value> results;
     for (const Argument& result : func.results) {
@@ -273,7 +276,8 @@ std::vector<Value> Scope::conformed(std::string_view what, std::vector<Value> va
   std::vector<Type> found;
   for (const Value value : values) found.push_back(builder_.type_of(value).plain());
   if (!std::ranges::equal(found, declared, may_be)) {
-    fail("{}: expected the declared result type ({}), found ({})", what, join(declared), join(found));
+    fail("{}: expected the declared result type ({}), found ({})", what, join(declared),
+         join(found));
   }
   for (size_t i = 0; i < values.size(); ++i) {
     if (has_unknown_size(found[i])) fail("{}: expected a constant shape, found {}", what, found[i]);

@@ -56,11 +56,14 @@ class SourceFinder {
     return {std::make_shared<const std::string>(file.value()), line, at_number() ? number() : 1};
   }
 
-  bool at_number() const { return lexer_.at(":") && lexer_.after(lexer_.peek()).kind == Kind::Number; }
+  bool at_number() const {
+    return lexer_.at(":") && lexer_.after(lexer_.peek()).kind == Kind::Number;
+  }
 
   int number() {
     lexer_.expect(":");
-    return static_cast<int>(std::min<int64_t>(parse_integer(lexer_), std::numeric_limits<int>::max()));
+    return static_cast<int>(
+        std::min<int64_t>(parse_integer(lexer_), std::numeric_limits<int>::max()));
   }
 
   Lexer& lexer_;

@@ -40,7 +40,9 @@ void Symbols::require_at_most(const SymInt& value, const SymInt& limit) {
   if (facts_.proves_at_most(margin, -1)) {
     fail("no sizes make {} at most {}", current(value), current(limit));
   }
-  const auto is_same = [&](const Requirement& known) { return known.limit - known.value == margin; };
+  const auto is_same = [&](const Requirement& known) {
+    return known.limit - known.value == margin;
+  };
   if (tighten(margin) || std::ranges::any_of(requirements_, is_same)) return;
   requirements_.push_back({current(value), current(limit), describe(margin)});
 }

@@ -117,7 +117,8 @@ void SyntaxParser::declare_generic(Operation op, Program& program) {
   if (op.name == "sdy.mesh") {
     program.meshes.push_back({required(op, "sym_name"), required(op, "mesh")});
   } else if (!is_declaration(op.name) || op.regions.size() != 1) {
-    fail_at(op.location, "expected a module, a mesh or a function with a body, found {}", spell(op.name));
+    fail_at(op.location, "expected a module, a mesh or a function with a body, found {}",
+            spell(op.name));
   } else if (op.name == "func.func") {
     program.funcs.push_back(generic_func(std::move(op)));
   } else {
@@ -161,7 +162,8 @@ Operation SyntaxParser::operation() {
   Operation op{.name = name.value(), .location = name.location};
   if (op.name == "return" || op.name == "call") op.name = "func." + op.name;
   const bool generic = name.kind == Kind::String;
-  const bool is_known = generic || op.is_return() || op.name == kCustomCall || is_supported_(op.name);
+  const bool is_known =
+      generic || op.is_return() || op.name == kCustomCall || is_supported_(op.name);
   if (!is_known) {
     skip_pretty_form(op);
   } else {
@@ -173,15 +175,16 @@ Operation SyntaxParser::operation() {
   return op;
 }
 
-void SyntaxParser::name_results(Operation& op, const std::vector<std::pair<Token, int64_t>>& groups) {
+void SyntaxParser::name_results(Operation& op,
+                                const std::vector<std::pair<Token, int64_t>>& groups) {
   const size_t count = op.result_types.size();
   for (const auto& [token, size] : groups) {
     for (int64_t i = 0; i < size && op.results.size() <= count; ++i)
       op.results.push_back({token, i});
   }
   if (op.results.size() != count && !groups.empty()) {
-    fail_at(op.location, "{}: expected a name for each of its {} result types, found {}", spell(op.name),
-            count, op.results.size() < count ? "fewer" : "more");
+    fail_at(op.location, "{}: expected a name for each of its {} result types, found {}",
+            spell(op.name), count, op.results.size() < count ? "fewer" : "more");
   }
 }
 
@@ -294,8 +297,6 @@ Token SyntaxParser::term() {
   return start;
 }
 
-Token SyntaxParser::skip_location() {
-  return lexer_.at("loc") ? term() : Token();
-}
+Token SyntaxParser::skip_location() { return lexer_.at("loc") ? term() : Token(); }
 
 }  // namespace meshloom::stablehlo

@@ -183,7 +183,8 @@ std::vector<std::string> unsupported_in(Lexer& lexer) {
 
 Tensor parse_dense(Lexer& lexer, const Type& type) {
   if (lexer.at("dense_resource")) {
-    fail_at(lexer.peek().location, "a constant whose elements are left out of the text is not supported");
+    fail_at(lexer.peek().location,
+            "a constant whose elements are left out of the text is not supported");
   }
   const Location where = lexer.expect("dense").location;
   lexer.expect("<");

@@ -21,7 +21,8 @@ class FunctionTable {
   FunctionPtr callee(const Token& name);
 
   // As `callee`, for a function that is built anew, by `build`, for each `key`.
-  FunctionPtr variant(const Token& name, const std::string& key, const std::function<FunctionPtr()>& build);
+  FunctionPtr variant(const Token& name, const std::string& key,
+                      const std::function<FunctionPtr()>& build);
   void check_declared(const Token& name) const;
 
   // Builds every function. Returns those that no other calls, in the order of their declaration.
@@ -35,7 +36,8 @@ class FunctionTable {
     bool called = false;
   };
 
-  FunctionPtr built(Entry& entry, const std::string& key, const std::function<FunctionPtr()>& build);
+  FunctionPtr built(Entry& entry, const std::string& key,
+                    const std::function<FunctionPtr()>& build);
 
   std::map<std::string, Entry> entries_;
   std::vector<Entry*> declared_;

@@ -22,7 +22,7 @@ std::string error_of(const Action& action) {
 }
 
 // Cuts `text` short, and deletes, copies and overwrites parts of it. Each time, `parse` must either
-// succeed or throw an Error of one line, located in the file "f".
+// succeed or throw an Error whose every line is located in the file "f".
 template <typename Parse>
 void expect_located_errors_when_damaged(const std::string& text, const Parse& parse) {
   std::mt19937 random(7);
@@ -39,7 +39,7 @@ void expect_located_errors_when_damaged(const std::string& text, const Parse& pa
     }
     const std::string message = error_of([&] { parse(damaged); });
     if (message.empty()) continue;
-    ASSERT_THAT(message, testing::MatchesRegex("f:[0-9]+:[0-9]+: [^\n]+")) << damaged;
+    ASSERT_THAT(message + "\n", testing::MatchesRegex("(f:[0-9]+:[0-9]+: [^\n]+\n)+")) << damaged;
   }
 }
 

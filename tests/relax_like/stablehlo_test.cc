@@ -1,6 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <fstream>
+#include <set>
+#include <sstream>
+
 #include "../core/damaged_text.h"
+#include "relax_like/stablehlo/converters.h"
 #include "relax_like/text/parser.h"
 #include "relax_like/text/printer.h"
 
@@ -34,7 +39,7 @@ module @jit_f attributes {mhlo.num_partitions = 4 : i32} {
   sdy.mesh @mesh = <["a"=2, "b"=2]> {stablehlo.mesh = {axes = [{name = "a", size = 2 : i64}]}}
   sdy.mesh @empty = <[]>
 } loc(#loc)
-#loc = loc(callsite(#loc1 at "f.py":10:2 to :11))
+#loc = loc(callsite(#loc1 at "f":10:2 to :11))
 )";
 
 const char* const kGeneric = R"("builtin.module"() <{sym_name = "jit_f"}> ({
@@ -201,12 +206,12 @@ TEST(StableHlo, ReadsShardyInFull) {
 TEST(StableHlo, NamesWhatIsNotSupported) {
   EXPECT_EQ(error_in("%0 = stablehlo.fft %x, type = FFT, length = [4] : tensor<4x4xf32>"),
             "f:3:6: the op stablehlo.fft is not supported");
-  EXPECT_EQ(error_in("%0 = stablehlo.abs %x : tensor<?x4xf32>"),
-            "f:3:25: the dynamic shape of tensor<?x4xf32> is not supported");
+  EXPECT_EQ(error_in("%0 = stablehlo.abs %x : tensor<*xf32>"),
+            "f:3:25: a tensor of unknown rank is not supported");
   EXPECT_EQ(error_in("%0 = stablehlo.abs %x : tensor<4xcomplex<f32>>"),
             "f:3:25: the element type 'complex' is not supported");
-  EXPECT_EQ(error_in("%0 = stablehlo.abs %x : !stablehlo.token"),
-            "f:3:25: the type !stablehlo.token is not supported");
+  EXPECT_EQ(error_in("%0 = stablehlo.abs %x : !stablehlo.future"),
+            "f:3:25: the type !stablehlo.future is not supported");
   EXPECT_EQ(error_in("%0 = stablehlo.compare LT, %s, %s, TOTALORDER : (tensor<f32>, tensor<f32>) "
                      "-> tensor<i1>"),
             "f:3:6: stablehlo.compare: the comparison type TOTALORDER is not supported");
@@ -215,6 +220,24 @@ TEST(StableHlo, NamesWhatIsNotSupported) {
           "%0 = stablehlo.reduce(%x init: %s) applies stablehlo.subtract across dimensions = [0] "
           ": (tensor<4x4xf32>, tensor<f32>) -> tensor<4xf32>"),
       StartsWith("f:3:6: stablehlo.reduce: a body other than"));
+}
+
+TEST(StableHlo, TheManualListsEveryOpAndNoOther) {
+  const auto without_dialect = [](const std::string& op) { return op.substr(op.find('.') + 1); };
+  std::set<std::string> registered;
+  for (const std::string& op : stablehlo::supported_ops()) registered.insert(without_dialect(op));
+  std::ifstream manual(STABLEHLO_MANUAL);
+  std::string line;
+  while (std::getline(manual, line) && line != "## Ops") continue;
+  std::set<std::string> listed;
+  while (std::getline(manual, line) && !line.starts_with("## ")) {
+    if (!line.starts_with('|')) continue;
+    std::istringstream cell(line.substr(0, line.find('|', 1)));
+    for (std::string op; std::getline(cell, op, '`') && std::getline(cell, op, '`');) {
+      listed.insert(without_dialect(op));
+    }
+  }
+  EXPECT_THAT(listed, testing::ContainerEq(registered));
 }
 
 TEST(StableHlo, ErrorsSayWhereAndWhat) {

@@ -1,0 +1,187 @@
+"""StableHLO's control flow, symbolic shapes and sources, against NumPy."""
+
+import re
+
+import numpy as np
+import pytest
+
+import meshloom as ml
+
+TARGETS = ["interp", "cpu"]
+
+
+def mlir(text):
+    """Spells out `<4xf32>` as a tensor type, and `= add` as an op of StableHLO."""
+    text = re.sub(r"(?<![\w#])<((?:[\d?]+x)*[a-z]+\d+)>", r"tensor<\1>", text)
+    return re.sub(r'(?m)^(\s*%[\w:, %]+ = "?)(?!call\b)(\w+\b)(?!\.)', r"\1stablehlo.\2", text)
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def compiled(text, target="interp"):
+    return ml.compile(ml.parse(mlir(text)), target)
+
+
+def check(exe, inputs, expected):
+    for got, want in zip(exe(*inputs), expected, strict=True):
+        assert np.asarray(got).shape == np.shape(want)
+        np.testing.assert_allclose(np.asarray(got), want, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_branch_in_a_loop_sees_the_values_around_both(target):
+    exe = compiled(
+        """func.func @main(%x: <3xf32>, %y: <3xf32>, %n: <i32>) -> <3xf32> {
+          %one = constant dense<1> : <i32>
+          %r:2 = while(%i = %n, %s = %x) : <i32>, <3xf32> attributes {unknown}
+          cond {
+            %go = compare GT, %i, %one : (<i32>, <i32>) -> <i1>
+            stablehlo.return %go : <i1>
+          } do {
+            %bit = and %i, %one : <i32>
+            %odd = convert %bit : (<i32>) -> <i1>
+            %t = "if"(%odd) ({
+              %u = add %s, %y : <3xf32>
+              stablehlo.return %u : <3xf32>
+            }, {
+              %u = multiply %s, %x : <3xf32>
+              stablehlo.return %u : <3xf32>
+            }) : (<i1>) -> <3xf32>
+            %j = subtract %i, %one : <i32>
+            stablehlo.return %j, %t : <i32>, <3xf32>
+          }
+          return %r#1 : <3xf32>
+        }""",
+        target,
+    )
+    x, y = floats(2, 3)
+    check(exe, [x, y, np.int32(4)], [(x * x + y) * x])
+    check(exe, [x, y, np.int32(0)], [x])
+
+
+def test_tuples_are_their_leaves_and_tokens_are_nothing():
+    pair = "tuple<<2xf32>, tuple<!stablehlo.token, <i32>>>"
+    exe = compiled(f"""
+        func.func @main(%t: !stablehlo.token, %p: {pair}) -> (tuple<<i32>, <2xf32>>) {{
+          %u = after_all %t, %t : !stablehlo.token
+          %q, %v = optimization_barrier %p, %u : {pair}, !stablehlo.token
+          %a = get_tuple_element %q[0] : ({pair}) -> <2xf32>
+          %b = get_tuple_element %q[1] : ({pair}) -> tuple<!stablehlo.token, <i32>>
+          %c = get_tuple_element %b[1] : (tuple<!stablehlo.token, <i32>>) -> <i32>
+          %d = composite "my.twice" %a {{decomposition = @twice}} : (<2xf32>) -> <2xf32>
+          %r = tuple %c, %d : tuple<<i32>, <2xf32>>
+          return %r : tuple<<i32>, <2xf32>>
+        }}
+        func.func private @twice(%x: <2xf32>) -> <2xf32> {{
+          %y = add %x, %x : <2xf32>
+          %z = custom_call @Sharding(%y) {{mhlo.sharding = "{{replicated}}"}} : (<2xf32>) -> <2xf32>
+          return %z : <2xf32>
+        }}""")
+    check(exe, [floats(2), np.int32(7)], [7, 2 * floats(2)])
+
+
+def test_older_ops_agree_with_numpy():
+    exe = compiled("""
+        func.func @main(%a: <2x3xf32>, %v: <3xf32>, %i: <2x2xi32>, %p: <2x3xi1>)
+            -> (<2xf32>, <3x3xf32>, <4x3xf32>, <2x2xf32>, <2x2xi1>) {
+          %0 = dot %a, %v, precision = [DEFAULT, HIGHEST] : (<2x3xf32>, <3xf32>) -> <2xf32>
+          %1 = einsum %a, %a, config = "ki,kj->ij" : (<2x3xf32>, <2x3xf32>) -> <3x3xf32>
+          %2 = broadcast %v, sizes = [4] : (<3xf32>) -> <4x3xf32>
+          %3 = "torch_index_select"(%a, %i) {dim = 1 : i64, batch_dims = 1 : i64}
+              : (<2x3xf32>, <2x2xi32>) -> <2x2xf32>
+          %4 = dot_general %p, %p, contracting_dims = [1] x [1] : (<2x3xi1>, <2x3xi1>) -> <2x2xi1>
+          return %0, %1, %2, %3, %4 : <2xf32>, <3x3xf32>, <4x3xf32>, <2x2xf32>, <2x2xi1>
+        }""")
+    a, v, i = floats(2, 3), floats(3), np.int32([[2, 0], [1, 1]])
+    p = np.array([[1, 1, 0], [0, 0, 1]], bool)
+    expected = [a @ v, a.T @ a, np.tile(v, (4, 1)), np.take_along_axis(a, i, 1), p @ p.T]
+    check(exe, [a, v, i, p], expected)
+
+
+def test_batch_norm_and_its_gradient_by_differences():
+    m, v, attrs = "<5x3xf64>", "<3xf64>", "{epsilon = 0.25 : f32, feature_index = 1 : i64}"
+    exe = compiled(f"""
+        func.func @main(%x: {m}, %s: {v}, %o: {v}, %g: {m}) -> ({m}, {m}, {m}, {v}, {v}) {{
+          %y, %m, %v = "batch_norm_training"(%x, %s, %o) {attrs} : () -> ({m}, {v}, {v})
+          %z = "batch_norm_inference"(%x, %s, %o, %m, %v) {attrs} : () -> {m}
+          %d:3 = "batch_norm_grad"(%x, %s, %m, %v, %g) {attrs} : () -> ({m}, {v}, {v})
+          return %y, %z, %d#0, %d#1, %d#2 : {m}, {m}, {m}, {v}, {v}
+        }}""")
+    (x, g), (s, o) = floats(2, 5, 3).astype(float), floats(2, 3).astype(float)
+
+    def unit(x):
+        return (x - x.mean(0)) / np.sqrt(x.var(0) + 0.25)
+
+    steps = 1e-6 * np.eye(15).reshape(15, 5, 3)
+    dx = [np.sum((unit(x + step) - unit(x - step)) * s * g) / 2e-6 for step in steps]
+    y = unit(x) * s + o
+    check(exe, [x, s, o, g], [y, y, np.reshape(dx, (5, 3)), (unit(x) * g).sum(0), g.sum(0)])
+
+
+def test_ops_make_unknown_sizes_equal():
+    exe = compiled("""func.func @main(%x: <?x?xf32>, %w: <?x2xf32>, %b: <?x2xf32>) -> <?x2xf32> {
+          %0 = dot_general %x, %w, contracting_dims = [1] x [0] : () -> <?x2xf32>
+          %1 = add %0, %b : <?x2xf32>
+          return %1 : <?x2xf32>
+        }""")
+    x, w, b = floats(3, 4), floats(4, 2), floats(3, 2)
+    check(exe, [x, w, b], [x @ w + b])
+    with pytest.raises(ml.Error, match=r"argument 2 \(arg2\).* is 3 \(from arg0\)"):
+        exe(x, w, w)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_two_formulas_for_one_size_are_matched(target):
+    exe = compiled(
+        """func.func @main(%x: <?xi32>) -> <?xi32> {
+          %zero = constant dense<0> : <1xi32>
+          %two = constant dense<2> : <1xi32>
+          %size = get_dimension_size %x, dim = 0 : (<?xi32>) -> <i32>
+          %n = reshape %size : (<i32>) -> <1xi32>
+          %even = real_dynamic_slice %x, %zero, %n, %two : () -> <?xi32>
+          %half = divide %n, %two : <1xi32>
+          %rest = subtract %n, %half : <1xi32>
+          %count = dynamic_iota %rest, dim = 0 : (<1xi32>) -> <?xi32>
+          %0 = add %even, %count : <?xi32>
+          return %0 : <?xi32>
+        }""",
+        target,
+    )
+    for n in (1, 6, 9):
+        x = np.arange(n, dtype=np.int32) ** 2
+        check(exe, [x], [x[::2] + np.arange(len(x[::2]))])
+
+
+def test_all_that_is_not_supported_is_listed_at_once():
+    text = """func.func @main(%x: <4xf32>, %q: tensor<4xf8E5M2>) {
+          %0 = fft %x, type = RFFT, length = [4]
+              : (<4xf32>) -> tensor<3xcomplex<f32>> loc(#call)
+          %1 = custom_call @my_kernel(%x) : (<4xf32>) -> <4xf32>
+          %2 = other.wrapper(%x) mode={"a"} (%y: <4xf32>) {
+            other.inner %y {a.b = 1}
+          } : (<4xf32>) -> <4xf32>
+          %3 = fft %x : <4xf32>
+          return
+        }
+        #inner = loc("layer"("model.py":12:8 to :30))
+        #call = loc(fused<"meta">[unknown, callsite(#inner at "train.py":3:1)])"""
+    with pytest.raises(ml.Error) as error:
+        ml.parse(mlir(text))
+    assert re.sub(r"[^ (\n]*>:(\d+):\d+", r"\1", str(error.value)).splitlines() == [
+        "1: the element type 'f8E5M2' is not supported",
+        "model.py:12:8: the op stablehlo.fft is not supported (2)",
+        "model.py:12:8: the element type 'complex' is not supported (3)",
+        "4: the custom call @my_kernel is not supported",
+        "5: the op other.wrapper is not supported",
+        "6: the op other.inner is not supported",
+    ]
+
+
+def test_a_shape_that_depends_on_the_data_is_refused():
+    with pytest.raises(ml.Error, match=r":2:\d+: .*dynamic_iota.* depends on the data"):
+        compiled("""func.func @main(%n: <1xi32>) -> <?xf32> {
+          %0 = dynamic_iota %n, dim = 0 : (<1xi32>) -> <?xf32>
+          return %0 : <?xf32>
+        }""")
