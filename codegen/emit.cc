@@ -29,6 +29,20 @@ struct Uses {
   }
 };
 
+// A module's word that LowerTIR has run is no proof: it may be written by hand.
+void expect_flat(const Kernel& kernel) {
+  const auto check = [&](const Buffer& buffer) {
+    if (buffer.shape.size() == 1) return;
+    fail("kernel @{}: {} has {} dimensions, but must have one from LowerTIR on", kernel.name,
+         buffer.name, buffer.shape.size());
+  };
+  std::ranges::for_each(kernel.inputs, check);
+  std::ranges::for_each(kernel.outputs, check);
+  walk(kernel.body, [&](const Stmt& statement) {
+    if (const auto* allocation = statement.as<Allocate>()) check(allocation->buffer);
+  });
+}
+
 // Fills in what `entry` takes from the `visible` buffers and the module's symbols.
 source::Task describe(const Stmt& top, const std::vector<Buffer>& visible, const Target& target,
                       EmittedEntry& entry) {
@@ -53,6 +67,7 @@ source::Task describe(const Stmt& top, const std::vector<Buffer>& visible, const
 }  // namespace
 
 EmittedKernel emit(const Kernel& kernel, const std::string& name, const Target& target) {
+  expect_flat(kernel);
   const auto loops =
       std::ranges::count_if(kernel.body, [](const Stmt& s) { return s.as<For>() != nullptr; });
   std::vector<Buffer> visible = kernel.inputs;

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "core/suggest.h"
-#include "passes/kernel/map_kernels.h"
-#include "tir/traverse.h"
 
 namespace meshloom {
 namespace {
@@ -44,26 +42,10 @@ PassPtr stand_in(Pass pass, const Pass& replaced) {
   return share(std::move(pass));
 }
 
-tir::Kernel expect_flat(const tir::Kernel& kernel, const Module&, const PassContext&) {
-  const auto check = [&](const tir::Buffer& buffer) {
-    if (buffer.shape.size() == 1) return;
-    fail("kernel @{}: {} has {} dimensions, but must have one from LowerTIR on", kernel.name,
-         buffer.name, buffer.shape.size());
-  };
-  std::ranges::for_each(kernel.inputs, check);
-  std::ranges::for_each(kernel.outputs, check);
-  tir::walk(kernel.body, [&](const tir::Stmt& statement) {
-    if (const auto* allocation = statement.as<tir::Allocate>()) check(allocation->buffer);
-  });
-  return kernel;
-}
-
 // Makes sure of what the emitters take on trust, and a user's pipeline may have left out or undone.
 Pass safeguard() {
   Pass pass{.name = "compile",
-            .steps = {pass_named("VerifyDistribution"),
-                      share({.name = "VerifyLowering", .run = for_each_kernel(expect_flat)}),
-                      pass_named("PlanMemory")}};
+            .steps = {pass_named("VerifyDistribution"), pass_named("PlanMemory")}};
   const PassPtr usual = default_pipeline();
   for (const PassPtr& step : usual->steps) {
     if (step->is_stage) pass.needs.push_back(step->name);

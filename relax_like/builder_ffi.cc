@@ -4,6 +4,7 @@
 #include "core/ffi_registry.h"
 #include "core/identifier.h"
 #include "relax_like/ffi_convert.h"
+#include "relax_like/fit_kernel.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/subscript.h"
 #include "relax_like/verifier.h"
@@ -140,9 +141,13 @@ ffi::Value add_node(const DraftPtr& draft, const Location& where, const std::str
     for (const ffi::Value& type : types) declared.push_back(read_type(type, module));
     std::vector<FunctionPtr> regions;
     for (const FunctionRef& body : bodies) regions.push_back(body.function);
-    return describe(builder.call(op, read_values(numbers, builder.function()),
-                                 read_attrs(op, attrs, module), declared, regions),
-                    builder);
+    const std::vector<Value> operands = read_values(numbers, builder.function());
+    Attrs read = read_attrs(op, attrs, module);
+    if (&op == &kCallTir && read.contains("kernel")) {
+      auto& kernel = std::get<tir::KernelPtr>(read.at("kernel"));
+      kernel = fit_to(kernel, builder.function().types_of(operands));
+    }
+    return describe(builder.call(op, operands, read, declared, regions), builder);
   });
 }
 

@@ -108,7 +108,9 @@ Attrs read_attrs(const OpDef& op, const ffi::Named<ffi::Value>& given, const Mod
     if (spec == op.attrs.end()) {
       std::vector<std::string> known(op.attrs.size());
       std::ranges::transform(op.attrs, known.begin(), &AttrSpec::name);
-      fail("{}: there is no attribute named {}{}", op.name, name, suggestion(name, known));
+      const std::string near = suggestion(name, known);
+      fail("{}: there is no attribute named {}{}", op.name, name,
+           near.empty() ? fmt::format("; its attributes are [{}]", join(known)) : near);
     }
     try {
       attrs.insert_or_assign(name, read_attr(spec->kind, value, module));

@@ -9,6 +9,8 @@
 #include "core/ffi_registry.h"
 #include "core/lexer.h"
 #include "core/overloaded.h"
+#include "relax_like/ffi_convert.h"
+#include "relax_like/fit_kernel.h"
 #include "relax_like/op.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/written_rule.h"
@@ -18,21 +20,16 @@ namespace meshloom {
 namespace {
 
 AttrSpec read_spec(const ffi::List& parts) {
-  // The first alternatives of AttrKind.
-  constexpr std::array kKinds = {"int", "ints", "float", "string", "dtype"};
+  using enum AttrKind;
+  constexpr std::array kKinds = {Int, Ints, Float, String, DType};
+  const auto spelling = [](AttrKind kind) { return std::string(name_of(kind)); };
   if (parts.size() != 3) fail("expected [name, kind, optional] for each attribute");
-  const auto* kind = std::ranges::find(kKinds, parts[1].as<std::string>());
+  const auto name = parts[1].as<std::string>();
+  const auto* kind = std::ranges::find(kKinds, name, spelling);
   if (kind == kKinds.end()) {
-    fail("the kind of an attribute is one of {}, not {}", join(kKinds), parts[1].as<std::string>());
+    fail("the kind of an attribute is one of {}, not {}", join(kKinds, ", ", spelling), name);
   }
-  return {parts[0].as<std::string>(), static_cast<AttrKind>(kind - kKinds.begin()),
-          parts[2].as<bool>()};
-}
-
-ffi::Value wrap_dims(const Shape& dims) {
-  ffi::List wrapped(dims.size());
-  std::ranges::transform(dims, wrapped.begin(), ffi::wrap_dim);
-  return wrapped;
+  return {parts[0].as<std::string>(), *kind, parts[2].as<bool>()};
 }
 
 // Asks the user's function once for each list of types and attributes.
@@ -54,7 +51,8 @@ class Definition {
       attrs.emplace_back(ffi::List{name, value});
     }
     if (tir::KernelPtr known = remember(key, nullptr)) return known;
-    tir::Kernel made = *define_(ffi::List{types, attrs}).as<tir::KernelPtr>();
+    tir::Kernel made =
+        *fit_to(define_(ffi::List{types, attrs}).as<tir::KernelPtr>(), call.operands);
     made.name = call.op.name;
     return remember(key, std::make_shared<const tir::Kernel>(std::move(made)));
   }

@@ -37,6 +37,10 @@ def _operand(value: object) -> object:
         return cast(int(value), bool)
     if isinstance(value, Tensor):
         _refuse(f"{value.name} is a whole tensor; index it, with [()] if it has no dimensions")
+    if isinstance(value, slice):
+        _refuse("an expression is one element, so it has no slices; reduce over a reduce_axis")
+    if value is None:
+        _refuse("expected an expression or a number, got None")
     return value
 
 
@@ -88,6 +92,9 @@ class Expr(_ffi.Object, type_name="Expr"):
     def __bool__(self) -> bool:
         _refuse(f"{self} is not known until the kernel runs; use where, & and |")
 
+    def __float__(self) -> float:
+        _refuse(f"{self} is not known until the kernel runs; use the functions of meshloom.tir")
+
     def __repr__(self) -> str:
         return str(_ffi.call("tir.describe_expr", self)[0])
 
@@ -122,7 +129,7 @@ class Tensor(_ffi.Object, type_name="Definition"):
 
 
 def symbol(name: str) -> Dim:
-    """A size that each call sets. In a module, it is the symbol of the same name."""
+    """A size that is read from an input which has it, or else the module's symbol of that name."""
     dim: Dim = located("tir.symbol", name)
     return dim
 
@@ -164,8 +171,12 @@ def kernel(
     inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor], name: str = "kernel"
 ) -> Kernel:
     """The kernel that computes `outputs`. The tensors on the way become its temporaries."""
+    inputs, outputs = _many(inputs), _many(outputs)
+    for tensor in (*inputs, *outputs):
+        if not isinstance(tensor, Tensor):
+            _refuse(f"expected a tensor from tir.placeholder or tir.compute, got {tensor!r}")
     with CallSite() as where:
-        made: Kernel = _ffi.call("tir.kernel", where, name, _many(inputs), _many(outputs))
+        made: Kernel = _ffi.call("tir.kernel", where, name, inputs, outputs)
     return made
 
 

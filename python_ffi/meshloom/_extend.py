@@ -34,6 +34,8 @@ def register_op(
     """
 
     def register(function: _F) -> _F:
+        if not callable(function):
+            raise Error(f"register_op takes a function, got {function!r}; a name is name=")
         parameters = inspect.signature(function).parameters.values()
         named = [p for p in parameters if p.kind is Parameter.KEYWORD_ONLY]
         operands = [p for p in parameters if p.kind < Parameter.VAR_POSITIONAL]
@@ -77,6 +79,8 @@ def register_extern(name: str) -> Callable[[_F], _F]:
 
     It is called on each device's shards, perhaps from several threads at once.
     """
+    if not isinstance(name, str):
+        raise Error('register_extern takes a name: write @register_extern("my.function")')
 
     def register(function: _F) -> _F:
         def fill(inputs: list[_ffi.Object], outputs: list[_ffi.Object]) -> None:

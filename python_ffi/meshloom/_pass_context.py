@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ def current_target() -> str:
 
 def name_of(given: str | _ffi.Object) -> str:
     """The name of a pass that is given as itself or by name."""
+    if inspect.isfunction(given):
+        raise Error(f'expected a pass or its name, got a function; write "{given.__name__}"')
     return given if isinstance(given, str) else str(_ffi.call("passes.describe", given)[0])
 
 

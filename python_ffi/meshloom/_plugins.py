@@ -11,13 +11,18 @@ from . import _ffi
 
 
 def load_plugin(path: str | os.PathLike[str]) -> None:
-    """Runs a .py file, or opens a shared library and calls its `meshloom_plugin_init`."""
+    """Runs a .py file, or opens a shared library and calls its `meshloom_plugin_init`.
+
+    Like a script, a .py file can import the files beside it.
+    """
     file = Path(path)
     if not file.is_file():
         raise _ffi.Error(f"{file}: there is no such file")
     if file.suffix != ".py":
         _ffi.call("runtime.load_plugin", os.fspath(file))
         return
+    if (folder := os.fspath(file.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
     spec = importlib.util.spec_from_file_location(f"meshloom_plugin_{file.stem}", file)
     assert spec is not None
     assert spec.loader is not None

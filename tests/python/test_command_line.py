@@ -166,6 +166,14 @@ def test_opt_lists_every_pass(meshloom, tmp_path):
     assert all(f"{step.name} {step.summary}" in listed for step in ml.passes.default_pipeline())
 
 
+def test_a_plugin_imports_the_files_beside_it(meshloom, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "my_passes.py").write_text(PLUGIN)
+    (tmp_path / "lib" / "all.py").write_text("import my_passes")
+    done = meshloom("opt --list --load lib/all.py")
+    assert "Renames a value." in done.stdout, done.stderr
+
+
 def test_a_plugin_that_cannot_be_loaded_is_named(meshloom):
     assert_fails(meshloom("opt --list --load absent.py"), "absent.py: there is no such file")
     assert_fails(meshloom("run p.loom --load in.npz"), "cannot load the plugin ./in.npz")

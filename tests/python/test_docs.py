@@ -37,10 +37,16 @@ def test_the_cpp_example_runs(tmp_path, page):
     assert "return %x" in subprocess.check_output([tmp_path / "main"], text=True)
 
 
-@pytest.mark.parametrize("page", ["first-pass.md", "rewriting.md"])
-def test_the_pages_on_rewriting_run(python, page):
+@pytest.mark.parametrize("page", ["first-kernel.md", "first-pass.md", "rewriting.md"])
+def test_the_pages_that_check_themselves_run(python, page):
     done = python("-c", code_in(page, "python"))
     assert done.returncode == 0, done.stderr
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^\| \[.*\]\(docs/(.*?)\) \|", readme, re.MULTILINE)
+    assert sorted(listed) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
 
 
 def test_the_header_is_plain_c():

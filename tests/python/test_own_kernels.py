@@ -241,3 +241,51 @@ def test_a_bad_rule_is_refused_where_it_stands(rule, message):
     node = f'%y = call_extern(%x, function="f", rule="{rule}")'
     with pytest.raises(ml.Error, match=rf":2:6: call_extern: the rule .*{message}"):
         ml.parse(f"func @main(%x: f32[2, 3]) {{\n{node} return %y }}")
+
+
+ROW_MEANS = tir.parse("""
+    kernel @means(x: f32[rows, width], scale: f32[width]) -> (y: f32[rows]) {
+      block y[%i < rows] = (sum(%k < width) x[%i, %k] * scale[%k]) / f32(width)
+    }""")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_kernel_takes_its_symbols_from_each_call(target):
+    b = ml.Builder()
+    mesh = b.mesh(x=2, y=2)
+    crossed = b.param("a", "f32", (b.symbol("width"), b.symbol("rows")), mesh["x", "y"])
+    fixed = b.param("b", "f32", (3, 7), mesh[None, "y"])
+    module = b.finish(*(b.call_tir(ROW_MEANS, p, p[0]) for p in (crossed, fixed)))
+    assert ml.structural_equal(ml.parse(str(module)), module)
+    arrays = floats(5, 9), floats(3, 7)
+    for got, array in zip(ml.compile(module, target)(*arrays), arrays, strict=True):
+        np.testing.assert_allclose(got, (array * array[0]).mean(axis=1), atol=1e-5)
+
+
+def test_a_symbol_has_one_size_in_a_call():
+    with pytest.raises(ml.Error, match=r"takes \(f32\[3, 7\], f32\[7\]\), not .* f32\[6\]"):
+        build(lambda b, p, q: b.call_tir(ROW_MEANS, p, q), [floats(3, 7), floats(6)], [None] * 2)
+
+
+def test_an_op_with_a_rule_may_be_a_kernel_with_symbols():
+    ml.register_op(name="row_means", rule="ik,k->i whole(k)")(lambda x, scale: ROW_MEANS)
+    x, scale = floats(6, 7), floats(7)
+    exe = ml.compile(build(lambda b, p, q: p.row_means(q), [x, scale], [("x", None), None]))
+    np.testing.assert_allclose(exe(x, scale)[0], (x * scale).mean(axis=1), atol=1e-5)
+    assert kinds(exe) == []
+
+
+def test_a_misused_decorator_is_refused():
+    with pytest.raises(ml.Error, match="takes a name"):
+        ml.register_extern(np.sort)
+    with pytest.raises(ml.Error, match="a name is name="):
+        ml.register_op("mine")
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+def test_text_that_only_claims_to_be_lowered_is_refused(target):
+    module = ml.parse("""after LowerTIR
+        kernel @k(x: f32[2, 3]) -> (y: f32[2, 3]) { block y[%i < 2, %j < 3] = -x[%i, %j] }
+        func @main(%x: f32[2, 3]) { %y = call_tir(%x, kernel=@k) return %y }""")
+    with pytest.raises(ml.Error, match=r"<text>:3:.* has 2 dimensions, but must have one"):
+        ml.compile(module, target)

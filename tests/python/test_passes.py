@@ -202,6 +202,7 @@ def test_options_have_a_text(mlp):
         (lambda _: P.Sequential([P.Canonicalize]), r"its constructor; write Canonicalize\(\)"),
         (lambda _: P.Sequential([print]), "make one of print with passes.module_pass"),
         (lambda _: P.default_pipeline().drop("FuseOp"), "no pass named FuseOp; did you mean"),
+        (lambda _: P.default_pipeline().drop(P.FuseOps), 'write "FuseOps"'),
         (lambda _: P.parse_pipeline("FuseOps(max_ops 1)"), "<passes>:1:17: expected"),
         (lambda _: P.module_pass(lambda m, *, k: m), "annotate the option k"),
         (lambda _: P.module_pass(lambda m: m, name="FuseOps"), "FuseOps is a built-in pass"),

@@ -1,6 +1,8 @@
 """Kernels written as text and as index expressions compute what NumPy does."""
 
 import ml_dtypes
+import math
+
 import numpy as np
 import pytest
 
@@ -116,6 +118,9 @@ def doubled(times):
         (lambda i: x[i, k], "the axis %k is used outside its reduction"),
         (lambda i: tir.sum(x[i, k], k + 1), "expected an axis"),
         (lambda i: x[i, 0] if i < 2 else 0, "use where"),
+        (lambda i: x[i, :], "it has no slices"),
+        (lambda i: None, "expected an expression or a number, got None"),
+        (lambda i: math.exp(x[i, 0]), "use the functions of meshloom.tir"),
         (lambda i: x, "x is a whole tensor"),
         (lambda i, j: 0, "a function of 1 indices"),
         (lambda i: doubled(40), "over 100000 operations"),
@@ -126,10 +131,30 @@ def test_a_bad_expression_is_refused_at_its_line(element, message):
         tir.compute((n,), element)
 
 
+def test_an_expression_nests_only_as_deep_as_its_text_can():
+    def horner(degree):
+        def element(i):
+            value = x[i, 0]
+            for _ in range(degree):
+                value = value * 0.5 + x[i, 1]
+            return value
+
+        return tir.kernel(x, tir.compute((n,), element), "horner")
+
+    g = ml.Builder()
+    module = g.finish(g.call_tir(horner(235), g.param("x", "f32", X.shape)))
+    for stage in module, ml.passes.default_pipeline()(module):
+        assert ml.structural_equal(ml.parse(str(stage)), stage)
+    with pytest.raises(ml.Error, match="horner has brackets over 240 levels deep"):
+        horner(300)
+
+
 def test_bad_kernels_and_calls_are_refused():
     first = tir.compute((n,), lambda i: x[i, 0])
     with pytest.raises(ml.Error, match="the placeholder x is not among the inputs"):
         tir.kernel([ids], [first])
+    with pytest.raises(ml.Error, match=r"tir\.compute, got x\[0, 0\]"):
+        tir.kernel([x], x[0, 0])
     with pytest.raises(ml.Error, match="out is given twice"):
         tir.kernel([x], [first, first])
     with pytest.raises(ml.Error, match=r"expected f32\[n, 6\], got f32\[6, 5\]"):

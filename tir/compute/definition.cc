@@ -1,13 +1,17 @@
 #include "tir/compute/definition.h"
 
+#include <deque>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "core/identifier.h"
+#include "core/lexer.h"
 #include "tir/compute/bounds.h"
 #include "tir/rewrite.h"
 #include "tir/standalone.h"
+#include "tir/text/parser.h"
+#include "tir/text/printer.h"
 #include "tir/traverse.h"
 #include "tir/verifier.h"
 
@@ -35,6 +39,21 @@ Block with_plain_names(Block block) {
   }
   block.value = instantiate(block.value, position, namer);
   return block;
+}
+
+// Text nests less deep than an expression can, and lowering adds loops and lets around it.
+void expect_readable(const Kernel& kernel) {
+  constexpr int kLevelsForLowering = 16;
+  const std::string text = print(kernel);
+  Lexer lexer(text, kernel.name);
+  std::deque<Lexer::Nesting> reserved;
+  while (reserved.size() < kLevelsForLowering) reserved.emplace_back(lexer);
+  try {
+    parse_kernel(lexer);
+  } catch (const Error&) {
+    fail("{} has brackets over {} levels deep; make a part of the expression a tensor of its own",
+         kernel.name, Lexer::kMaxNesting - kLevelsForLowering);
+  }
 }
 
 class KernelMaker {
@@ -117,6 +136,7 @@ Kernel make_kernel(const std::string& name, const std::vector<DefinitionPtr>& in
     maker.kernel.outputs.push_back(maker.declare(*output));
   for (const DefinitionPtr& output : outputs) maker.define(*output);
   verify(maker.kernel, symbols_of(maker.kernel));
+  expect_readable(maker.kernel);
   return maker.kernel;
 }
 
