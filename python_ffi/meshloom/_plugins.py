@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import sys
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from . import _ffi
@@ -18,13 +19,13 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
     file = Path(path)
     if not file.is_file():
         raise _ffi.Error(f"{file}: there is no such file")
-    if file.suffix != ".py":
+    if file.suffix.lower() != ".py":
         _ffi.call("runtime.load_plugin", os.fspath(file))
         return
     if (folder := os.fspath(file.resolve().parent)) not in sys.path:
         sys.path.append(folder)
-    spec = importlib.util.spec_from_file_location(f"meshloom_plugin_{file.stem}", file)
+    loader = SourceFileLoader(f"meshloom_plugin_{file.stem}", os.path.abspath(file))
+    spec = importlib.util.spec_from_loader(loader.name, loader)
     assert spec is not None
-    assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    loader.exec_module(module)

@@ -112,7 +112,7 @@ def test_builds_what_the_text_says():
         (lambda g, x: x @ x, "matmul"),
         (lambda g, x: g.op("matmull", x, x), "did you mean matmul"),
         (lambda g, x: x.transpose(prem=(1, 0)), "no attribute named prem"),
-        (lambda g, x: x.softmax(axis=1), r"its attributes are \[dim\]"),
+        (lambda g, x: x.softmax(axis=1), "its attributes are [dim]"),
         (lambda g, x: x.transpose((1, 0), perm=(1, 0)), "perm is given twice"),
         (lambda g, x: x.transpose(1, 0), "at most 2 arguments"),
         (lambda g, x: x.transpose((1.5, 0)), "perm: expected int"),

@@ -169,8 +169,8 @@ def test_opt_lists_every_pass(meshloom, tmp_path):
 def test_a_plugin_imports_the_files_beside_it(meshloom, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "my_passes.py").write_text(PLUGIN)
-    (tmp_path / "lib" / "all.py").write_text("import my_passes")
-    done = meshloom("opt --list --load lib/all.py")
+    (tmp_path / "lib" / "ALL.PY").write_text("import my_passes")
+    done = meshloom("opt --list --load lib/ALL.PY")
     assert "Renames a value." in done.stdout, done.stderr
 
 

@@ -1,8 +1,8 @@
 """Kernels written as text and as index expressions compute what NumPy does."""
 
-import ml_dtypes
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
