@@ -25,12 +25,18 @@ class BuilderOps:
         """The operation `add` on each element."""
     def and_(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `and` on each element."""
+    def atan2(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `atan2` on each element."""
+    def bitcast(self, x: Operand, /, dtype: DTypeLike, *, types: Types = ()) -> Value:
+        """The bits of each element as another type of the same width."""
     def broadcast(self, x: Operand, /, shape: Ints, dims: Ints, *, types: Types = ()) -> Value:
         """Repeats the operand to `shape`; its dimension d becomes dimension `dims[d]`."""
     def call_extern(self, /, *operands: Operand, function: str, rule: str | None = None, slots: Ints | None = None, types: Types = ()) -> Value:
         """Calls a registered function on each device's shards, split as `rule` allows."""
     def case(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """Runs the region that the first operand numbers, or the last if it is out of range."""
+    def cbrt(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `cbrt` on each element."""
     def ceil(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `ceil` on each element."""
     def concatenate(self, /, *operands: Operand, dim: Int, types: Types = ()) -> Value:
@@ -57,8 +63,12 @@ class BuilderOps:
         """The operation `eq` on each element."""
     def erf(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `erf` on each element."""
+    def erfc(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `erfc` on each element."""
     def exp(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `exp` on each element."""
+    def expm1(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `expm1` on each element."""
     def floor(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `floor` on each element."""
     def fma(self, x: Operand, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
@@ -79,10 +89,16 @@ class BuilderOps:
         """Normalises the last dimension, then applies a gain and a bias."""
     def le(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `le` on each element."""
+    def leading_zeros(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `leading_zeros` on each element."""
+    def lgamma(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `lgamma` on each element."""
     def local(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """Code that each device runs on its shards."""
     def log(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `log` on each element."""
+    def log1p(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `log1p` on each element."""
     def log_softmax(self, x: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
         """The logarithm of the softmax along `dim`, by default the last."""
     def lt(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
@@ -105,6 +121,8 @@ class BuilderOps:
         """The operation `not` on each element."""
     def or_(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `or` on each element."""
+    def popcount(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `popcount` on each element."""
     def pow(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `pow` on each element."""
     def redistribute_replica_to_shard(self, x: Operand, /, over: str, dim: Int, reason: str | None = None, slots: Ints | None = None, *, types: Types = ()) -> Value:
@@ -127,10 +145,16 @@ class BuilderOps:
         """The same elements in row-major order, with another shape."""
     def rms_norm(self, x: Operand, y: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
         """Divides by the root mean square of the last dimension; then a gain."""
+    def round_even(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `round_even` on each element."""
     def rsqrt(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `rsqrt` on each element."""
     def select(self, x: Operand, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
         """The operation `select` on each element."""
+    def shift_left(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `shift_left` on each element."""
+    def shift_right(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `shift_right` on each element."""
     def sigmoid(self, x: Operand, /, *, types: Types = ()) -> Value:
         """1 / (1 + exp(-x))."""
     def silu(self, x: Operand, /, *, types: Types = ()) -> Value:
@@ -147,6 +171,8 @@ class BuilderOps:
         """The operation `sub` on each element."""
     def take(self, x: Operand, y: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
         """The rows of a table along `dim` (0) at the given indices, clamped."""
+    def tan(self, x: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `tan` on each element."""
     def tanh(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `tanh` on each element."""
     def transpose(self, x: Operand, /, perm: Ints, *, types: Types = ()) -> Value:
@@ -163,12 +189,18 @@ class ValueOps:
         """The operation `add` on each element."""
     def and_(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `and` on each element."""
+    def atan2(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `atan2` on each element."""
+    def bitcast(self, /, dtype: DTypeLike, *, types: Types = ()) -> Value:
+        """The bits of each element as another type of the same width."""
     def broadcast(self, /, shape: Ints, dims: Ints, *, types: Types = ()) -> Value:
         """Repeats the operand to `shape`; its dimension d becomes dimension `dims[d]`."""
     def call_extern(self, /, *operands: Operand, function: str, rule: str | None = None, slots: Ints | None = None, types: Types = ()) -> Value:
         """Calls a registered function on each device's shards, split as `rule` allows."""
     def case(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """Runs the region that the first operand numbers, or the last if it is out of range."""
+    def cbrt(self, /, *, types: Types = ()) -> Value:
+        """The operation `cbrt` on each element."""
     def ceil(self, /, *, types: Types = ()) -> Value:
         """The operation `ceil` on each element."""
     def concatenate(self, /, *operands: Operand, dim: Int, types: Types = ()) -> Value:
@@ -191,8 +223,12 @@ class ValueOps:
         """The operation `eq` on each element."""
     def erf(self, /, *, types: Types = ()) -> Value:
         """The operation `erf` on each element."""
+    def erfc(self, /, *, types: Types = ()) -> Value:
+        """The operation `erfc` on each element."""
     def exp(self, /, *, types: Types = ()) -> Value:
         """The operation `exp` on each element."""
+    def expm1(self, /, *, types: Types = ()) -> Value:
+        """The operation `expm1` on each element."""
     def floor(self, /, *, types: Types = ()) -> Value:
         """The operation `floor` on each element."""
     def fma(self, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
@@ -211,10 +247,16 @@ class ValueOps:
         """Normalises the last dimension, then applies a gain and a bias."""
     def le(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `le` on each element."""
+    def leading_zeros(self, /, *, types: Types = ()) -> Value:
+        """The operation `leading_zeros` on each element."""
+    def lgamma(self, /, *, types: Types = ()) -> Value:
+        """The operation `lgamma` on each element."""
     def local(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """Code that each device runs on its shards."""
     def log(self, /, *, types: Types = ()) -> Value:
         """The operation `log` on each element."""
+    def log1p(self, /, *, types: Types = ()) -> Value:
+        """The operation `log1p` on each element."""
     def log_softmax(self, /, dim: Int | None = None, *, types: Types = ()) -> Value:
         """The logarithm of the softmax along `dim`, by default the last."""
     def lt(self, y: Operand, /, *, types: Types = ()) -> Value:
@@ -231,6 +273,8 @@ class ValueOps:
         """The operation `not` on each element."""
     def or_(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `or` on each element."""
+    def popcount(self, /, *, types: Types = ()) -> Value:
+        """The operation `popcount` on each element."""
     def pow(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `pow` on each element."""
     def redistribute_replica_to_shard(self, /, over: str, dim: Int, reason: str | None = None, slots: Ints | None = None, *, types: Types = ()) -> Value:
@@ -253,10 +297,16 @@ class ValueOps:
         """The same elements in row-major order, with another shape."""
     def rms_norm(self, y: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
         """Divides by the root mean square of the last dimension; then a gain."""
+    def round_even(self, /, *, types: Types = ()) -> Value:
+        """The operation `round_even` on each element."""
     def rsqrt(self, /, *, types: Types = ()) -> Value:
         """The operation `rsqrt` on each element."""
     def select(self, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
         """The operation `select` on each element."""
+    def shift_left(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `shift_left` on each element."""
+    def shift_right(self, y: Operand, /, *, types: Types = ()) -> Value:
+        """The operation `shift_right` on each element."""
     def sigmoid(self, /, *, types: Types = ()) -> Value:
         """1 / (1 + exp(-x))."""
     def silu(self, /, *, types: Types = ()) -> Value:
@@ -273,6 +323,8 @@ class ValueOps:
         """The operation `sub` on each element."""
     def take(self, y: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
         """The rows of a table along `dim` (0) at the given indices, clamped."""
+    def tan(self, /, *, types: Types = ()) -> Value:
+        """The operation `tan` on each element."""
     def tanh(self, /, *, types: Types = ()) -> Value:
         """The operation `tanh` on each element."""
     def transpose(self, /, perm: Ints, *, types: Types = ()) -> Value:

@@ -11,9 +11,10 @@ from ._kernel import Buffer, Kernel, parse
 from ._schedule import Schedule
 
 __all__ = [
-    "Buffer", "Expr", "Kernel", "Schedule", "Tensor", "cast", "ceil", "compute", "cos", "erf",
-    "exp", "floor", "fma", "kernel", "log", "max", "maximum", "min", "minimum", "parse",
-    "placeholder", "prod", "reduce_axis", "rsqrt", "sin", "sqrt", "sum", "symbol", "tanh", "where",
+    "Buffer", "Expr", "Kernel", "Schedule", "Tensor", "atan2", "cast", "cbrt", "ceil", "compute",
+    "cos", "erf", "erfc", "exp", "expm1", "floor", "fma", "kernel", "lgamma", "log", "log1p", "max",
+    "maximum", "min", "minimum", "parse", "placeholder", "prod", "reduce_axis", "round_even",
+    "rsqrt", "sin", "sqrt", "sum", "symbol", "tan", "tanh", "where",
 ]  # fmt: skip
 
 
@@ -57,6 +58,11 @@ def fma(a: Operand, b: Operand, c: Operand) -> Expr:
     return _apply("fma", a, b, c)
 
 
+def atan2(y: Operand, x: Operand) -> Expr:
+    """The angle of the point (x, y)."""
+    return _apply("atan2", y, x)
+
+
 def _unary(op: str) -> Callable[[Operand], Expr]:
     def function(x: Operand) -> Expr:
         return _apply(op, x)
@@ -68,4 +74,6 @@ def _unary(op: str) -> Callable[[Operand], Expr]:
 
 exp, log, tanh, erf = map(_unary, ("exp", "log", "tanh", "erf"))
 sqrt, rsqrt, sin, cos = map(_unary, ("sqrt", "rsqrt", "sin", "cos"))
-floor, ceil = map(_unary, ("floor", "ceil"))
+expm1, log1p, erfc, lgamma = map(_unary, ("expm1", "log1p", "erfc", "lgamma"))
+cbrt, tan = map(_unary, ("cbrt", "tan"))
+floor, ceil, round_even = map(_unary, ("floor", "ceil", "round_even"))

@@ -74,6 +74,7 @@ const RegisterConverters kRegister{
     {"stablehlo.broadcast", 1, broadcast},
     {"stablehlo.broadcast_in_dim", 1, broadcast_in_dim},
     {"stablehlo.concatenate", kVariadic, concatenate},
+    {"chlo.constant", 0, constant},
     {"stablehlo.constant", 0, constant},
     {"stablehlo.dynamic_slice", kVariadic, dynamic_slice},
     {"stablehlo.dynamic_update_slice", kVariadic, dynamic_update_slice},

@@ -55,7 +55,7 @@ Region applied(const Token& op, const Token& type) {
 }  // namespace
 
 void SyntaxParser::pretty_form(Operation& op) {
-  if (op.name == "stablehlo.constant") return pretty_constant(op);
+  if (op.name == "stablehlo.constant" || op.name == "chlo.constant") return pretty_constant(op);
   if (op.name == "stablehlo.reduce") return pretty_reduce(op);
   if (op.name == "stablehlo.while") return pretty_while(op);
   if (op.name == "chlo.top_k") return pretty_top_k(op);

@@ -50,6 +50,8 @@ CASES = {
     "clamp": ((n,), lambda i: x[tir.minimum(i + 1, n - 1), 0], X[[1, 2, 3, 4, 4], 0]),
     "gather": ((4, 6), lambda i, j: x[ids[i], j], X[IDS.clip(0, 4)]),
     "floor division": ((4,), lambda i: ids[i] // -2 * 10 + ids[i] % 4, IDS // -2 * 10 + IDS % 4),
+    "shifts": ((4,), lambda i: (ids[i] << 3) + (ids[i] >> 1), (IDS << 3) + (IDS >> 1)),
+    "angle": ((n,), lambda i: tir.atan2(tir.expm1(x[i, 0]), 2), np.arctan2(np.expm1(X[:, 0]), 2)),
     "cast": ((4,), lambda i: ids[i].astype("f32") / 2, IDS / 2),
     "product": ((n,), lambda i: tir.prod(x[i, k], k) - tir.min(x[i, k], k), X.prod(1) - X.min(1)),
     "prefix sum": ((n, 6), prefix_sum, X.cumsum(1)),
