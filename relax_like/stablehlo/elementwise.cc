@@ -75,8 +75,12 @@ Formula is_finite(Formula x) { return abs(x) < infinity_like(x); }
 Formula is_inf(Formula x) { return equal(abs(x), infinity_like(x)); }
 Formula is_pos_inf(Formula x) { return equal(x, infinity_like(x)); }
 Formula is_neg_inf(Formula x) { return is_pos_inf(-x); }
-Formula logistic(Formula x) { return x.op("sigmoid"); }
 Formula square(Formula x) { return x * x; }
+
+Formula logistic(Formula x) {
+  const Formula one{x.builder, x.builder->scalar(x.dtype(), 1)};
+  return one / (one + exp(-x));
+}
 
 Value compare(const Conversion& c) {
   static const std::map<std::string_view, std::string_view> kOps = {

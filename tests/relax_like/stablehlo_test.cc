@@ -212,9 +212,9 @@ TEST(StableHlo, NamesWhatIsNotSupported) {
             "f:3:25: the element type 'complex' is not supported");
   EXPECT_EQ(error_in("%0 = stablehlo.abs %x : !stablehlo.future"),
             "f:3:25: the type !stablehlo.future is not supported");
-  EXPECT_EQ(error_in("%0 = stablehlo.compare LT, %s, %s, TOTALORDER : (tensor<f32>, tensor<f32>) "
+  EXPECT_EQ(error_in("%0 = stablehlo.compare LT, %i, %i, TOTALORDER : (tensor<i32>, tensor<i32>) "
                      "-> tensor<i1>"),
-            "f:3:6: stablehlo.compare: the comparison type TOTALORDER is not supported");
+            "f:3:6: stablehlo.compare: expected floats, got i32[]");
   EXPECT_THAT(
       error_in(
           "%0 = stablehlo.reduce(%x init: %s) applies stablehlo.subtract across dimensions = [0] "
