@@ -1,5 +1,6 @@
 """StableHLO's control flow, symbolic shapes and sources, against NumPy."""
 
+import itertools
 import re
 
 import numpy as np
@@ -118,6 +119,36 @@ def test_batch_norm_and_its_gradient_by_differences():
     dx = [np.sum((unit(x + step) - unit(x - step)) * s * g) / 2e-6 for step in steps]
     y = unit(x) * s + o
     check(exe, [x, s, o, g], [y, y, np.reshape(dx, (5, 3)), (unit(x) * g).sum(0), g.sum(0)])
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_cholesky_reads_one_triangle(lower):
+    exe = compiled(f"""func.func @main(%a: <2x4x4xf32>) -> <2x4x4xf32> {{
+          %0 = cholesky %a, lower = {str(lower).lower()} : <2x4x4xf32>
+          return %0 : <2x4x4xf32>
+        }}""")
+    a = floats(2, 4, 9) @ floats(2, 4, 9).swapaxes(1, 2)
+    factor = np.linalg.cholesky(a)
+    check(exe, [np.tril(a) if lower else np.triu(a)], [factor if lower else factor.swapaxes(1, 2)])
+
+
+@pytest.mark.parametrize("flags", itertools.product([False, True], repeat=4))
+def test_a_triangular_solve_agrees_with_the_inverse(flags):
+    left, lower, unit, transpose = flags
+    b = floats(3, 2) if left else floats(2, 3)
+    t = "<{}x{}xf32>".format(*b.shape)
+    attrs = f"left_side = {left}, lower = {lower}, unit_diagonal = {unit}".lower()
+    exe = compiled(f"""func.func @main(%a: <3x3xf32>, %b: {t}) -> {t} {{
+          %0 = "triangular_solve"(%a, %b) {{{attrs},
+              transpose_a = #stablehlo<transpose {"NO_" * (not transpose)}TRANSPOSE>}} : () -> {t}
+          return %0 : {t}
+        }}""")
+    a = floats(3, 3) + 4 * np.eye(3, dtype=np.float32)
+    used = np.tril(a) if lower else np.triu(a)
+    if unit:
+        np.fill_diagonal(used, 1)
+    inverse = np.linalg.inv(used.T if transpose else used)
+    check(exe, [a, b], [inverse @ b if left else b @ inverse])
 
 
 def test_ops_make_unknown_sizes_equal():
