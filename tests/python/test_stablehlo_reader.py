@@ -2,12 +2,14 @@
 
 import itertools
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import meshloom as ml
 
+EXPORTS = Path(__file__).parents[1] / "exports"
 TARGETS = ["interp", "cpu"]
 
 
@@ -132,7 +134,7 @@ def test_cholesky_reads_one_triangle(lower):
     check(exe, [np.tril(a) if lower else np.triu(a)], [factor if lower else factor.swapaxes(1, 2)])
 
 
-@pytest.mark.parametrize("flags", itertools.product([False, True], repeat=4))
+@pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=4)))
 def test_a_triangular_solve_agrees_with_the_inverse(flags):
     left, lower, unit, transpose = flags
     b = floats(3, 2) if left else floats(2, 3)
@@ -183,6 +185,44 @@ def test_two_formulas_for_one_size_are_matched(target):
     for n in (1, 6, 9):
         x = np.arange(n, dtype=np.int32) ** 2
         check(exe, [x], [x[::2] + np.arange(len(x[::2]))])
+
+
+def mixed(x, y):
+    sums = np.cumsum(x[1:], axis=0) - x[1:]
+    return [sums / len(y), x[: len(y)] * y, np.concatenate([x, y]).ravel()[::3]]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_export_runs_at_any_size(target):
+    module = ml.load(EXPORTS / "mixed.mlir")
+    assert "%arg0: f32[2 * a + 1, 2], %arg1: f32[b, 2]" in str(module)
+    assert ml.structural_equal(ml.parse(str(module)), module)
+    exe = ml.compile(module, target)
+    for rows, others in [(3, 1), (9, 4), (21, 7)]:
+        x, y = floats(rows, 2), floats(others, 2)
+        check(exe, [x, y], mixed(x, y))
+
+
+@pytest.mark.parametrize(
+    ("rows", "others", "message"),
+    [
+        (4, 1, r"argument 0 \(arg0\).*no whole a"),
+        (3, 0, r"argument 1 \(arg1\).*b is 0, but must be at least 1"),
+        (5, 3, "the shape of arg0 or arg1 is out of range"),
+    ],
+)
+def test_a_call_checks_an_exports_assertions(rows, others, message):
+    with pytest.raises(ml.Error, match=message):
+        ml.compile(ml.load(EXPORTS / "mixed.mlir"), "interp")(floats(rows, 2), floats(others, 2))
+
+
+def test_a_symbolic_batch_is_split_and_its_collective_cites_python():
+    exe = ml.compile(ml.load(EXPORTS / "mean.mlir"), "cpu")
+    for rows in (2, 6, 50):
+        x = floats(rows, 2, 4)
+        check(exe, [x], [np.tanh(x.reshape(-1, 4)).mean(0)])
+    (collective,) = exe.report()["collectives"]
+    assert re.fullmatch(r"make\.py:\d+:\d+", collective["source"])
 
 
 def test_all_that_is_not_supported_is_listed_at_once():
