@@ -29,6 +29,18 @@ std::string pair_dimensions(const Conversion& c, const std::string& kind, const 
   return letters;
 }
 
+// An algorithm only allows less precision than is used here, but the types that it names must
+// exist.
+void check_algorithm(const Conversion& c) {
+  if (!c.has("algorithm")) return;
+  for (Token token = c.attribute("algorithm"); token.text != ">" && token.kind != Token::Kind::End;
+       token = c.lexer.after(token)) {
+    if (!token.text.ends_with("_type")) continue;
+    const Token type = c.lexer.after(c.lexer.after(token));
+    if (!parse_dtype(type.text)) c.refuse(fmt::format("an algorithm in {}", type));
+  }
+}
+
 // A product of bools is true if some pair is.
 Value product_of(const Conversion& c, const Einsum& spec) {
   std::vector<Value> operands = c.operands;
@@ -52,6 +64,7 @@ Value product_of(const Conversion& c, const Einsum& spec) {
 
 // The result has the batch dimensions, then the free ones of the lhs, then those of the rhs.
 Value dot_general(const Conversion& c) {
+  check_algorithm(c);
   constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
   const size_t left = c.operand_type(0).rank();
   const size_t right = c.operand_type(1).rank();

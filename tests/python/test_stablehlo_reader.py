@@ -256,3 +256,14 @@ def test_a_shape_that_depends_on_the_data_is_refused():
           %0 = dynamic_iota %n, dim = 0 : (<1xi32>) -> <?xf32>
           return %0 : <?xf32>
         }""")
+
+
+def test_a_dots_algorithm_may_name_only_supported_types():
+    text = """func.func @main(%x: <3xf32>) -> <f32> {
+          %0 = dot_general %x, %x, contracting_dims = [0] x [0],
+              algorithm = <lhs_precision_type = f32, rhs_precision_type = TYPE> : () -> <f32>
+          return %0 : <f32>
+        }"""
+    check(compiled(text.replace("TYPE", "f32")), [floats(3)], [floats(3) @ floats(3)])
+    with pytest.raises(ml.Error, match="an algorithm in 'tf32' is not supported"):
+        compiled(text.replace("TYPE", "tf32"))
