@@ -14,13 +14,9 @@ std::vector<Value> rng_bit_generator(const Conversion& c) {
   }
   const Type& type = c.results[1];
   if (type.dtype == DType::Bool) c.refuse("a result of bools");
-  Extents shape;
-  for (const SymInt& size : type.shape) {
-    if (!size.is_constant()) c.refuse("a result of unknown shape");
-    shape.push_back(size.constant());
-  }
   const auto generate = is_threefry ? formulas::threefry_bits : formulas::philox_bits;
-  const auto [state, bits] = generate({&c.builder, c.operands[0]}, unsigned_of(type.dtype), shape);
+  const auto [state, bits] =
+      generate({&c.builder, c.operands[0]}, unsigned_of(type.dtype), type.shape);
   return {state.value, bits.bitcast(type.dtype).value};
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "relax_like/ops/compose.h"
+
 namespace meshloom::formulas {
 namespace {
 
@@ -77,33 +79,37 @@ std::vector<Formula> elements_of(Formula state, int64_t longest) {
 
 // Threefry makes two words at once. They lie side by side along the first even dimension, or else
 // along the longest.
-int64_t paired_dimension(const Extents& shape) {
-  const auto even = std::ranges::find_if(shape, [](int64_t size) { return size % 2 == 0; });
-  return (even != shape.end() ? even : std::ranges::max_element(shape)) - shape.begin();
+int64_t paired_dimension(const Shape& shape) {
+  if (!std::ranges::all_of(shape, &SymInt::is_constant)) {
+    fail("THREE_FRY with the symbolic shape [{}] is not supported", join(shape));
+  }
+  const Extents sizes = evaluate(shape, {});
+  const auto even = std::ranges::find_if(sizes, [](int64_t size) { return size % 2 == 0; });
+  return (even != sizes.end() ? even : std::ranges::max_element(sizes)) - sizes.begin();
 }
 
 }  // namespace
 
-RandomBits threefry_bits(Formula state, DType dtype, const Extents& shape) {
+RandomBits threefry_bits(Formula state, DType dtype, const Shape& shape) {
   const std::vector<Formula> parts = elements_of(state, 2);
-  const Extents whole = shape.empty() ? Extents{1} : shape;
+  const Shape whole = shape.empty() ? Shape{1} : shape;
   const int64_t dim = paired_dimension(whole);
-  Shape blocks = to_shape(whole);
+  Shape blocks = whole;
   if (dtype != DType::U64) blocks[dim] = ceildiv(blocks[dim], 2);
   const SymInt count = product(blocks);
 
   const Formula counters =
       reshaped(iota(*state.builder, DType::U64, {count}, 0), blocks) + parts[1];
   const Words words = threefry(words_of(counters), words_of(parts[0]));
-  const Formula bits = dtype == DType::U64 ? joined(words[0], words[1])
-                                           : interleaved(words, dim, to_shape(whole)).as(dtype);
+  const Formula bits =
+      dtype == DType::U64 ? joined(words[0], words[1]) : interleaved(words, dim, whole).as(dtype);
   return {stacked({parts[0], parts[1] + state.with_bits(count.constant())}, 0),
-          reshaped(bits, to_shape(shape))};
+          reshaped(bits, shape)};
 }
 
-RandomBits philox_bits(Formula state, DType dtype, const Extents& shape) {
+RandomBits philox_bits(Formula state, DType dtype, const Shape& shape) {
   std::vector<Formula> parts = elements_of(state, 3);
-  const SymInt size = product(to_shape(shape));
+  const SymInt size = product(shape);
   const SymInt count = ceildiv(size, dtype == DType::U64 ? 2 : 4);
   // In a short state, the key is the upper half of the counter too.
   const auto advanced = [low = parts[1], high = parts[parts.size() == 3 ? 2 : 0]](Formula steps) {
@@ -117,9 +123,9 @@ RandomBits philox_bits(Formula state, DType dtype, const Extents& shape) {
   Words words = philox(counters, words_of(parts[0]));
   if (dtype == DType::U64) words = {joined(words[0], words[1]), joined(words[2], words[3])};
 
-  const std::array next = advanced(state.with_bits(count.constant()));
+  const std::array next = advanced({state.builder, size_as(*state.builder, DType::U64, count)});
   std::copy_n(next.begin(), parts.size() - 1, parts.begin() + 1);
-  return {stacked(parts, 0), reshaped(interleaved(words, 0, {size}).as(dtype), to_shape(shape))};
+  return {stacked(parts, 0), reshaped(interleaved(words, 0, {size}).as(dtype), shape)};
 }
 
 }  // namespace meshloom::formulas

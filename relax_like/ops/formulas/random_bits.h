@@ -12,8 +12,8 @@ struct RandomBits {
 };
 
 // `state` is u64[2], a key and a counter. Philox also takes u64[3], with a counter of 128 bits.
-// `dtype` is an unsigned type.
-RandomBits threefry_bits(Formula state, DType dtype, const Extents& shape);
-RandomBits philox_bits(Formula state, DType dtype, const Extents& shape);
+// `dtype` is an unsigned type. Only Philox takes a symbolic shape.
+RandomBits threefry_bits(Formula state, DType dtype, const Shape& shape);
+RandomBits philox_bits(Formula state, DType dtype, const Shape& shape);
 
 }  // namespace meshloom::formulas
