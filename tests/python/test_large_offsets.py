@@ -32,7 +32,8 @@ def test_reads_far_into_a_tensor():
     except MemoryError:
         pytest.skip("the system does not reserve 4 GiB that is never touched")
     table[:, -20:] = corner = np.random.default_rng(0).random((rows, 20)) < 0.5
-    function = f"""func @f(%table: bool[{rows}, {width}], %row: i32[], %column: i32[], %ids: i32[3]) {{
+    function = f"""func @f(%table: bool[{rows}, {width}], %row: i32[], %column: i32[],
+                           %ids: i32[3]) {{
         %corner = slice(%table, start=[0, {width - 20}], shape=[{rows}, 20])
         %turned = transpose(%corner, perm=[1, 0])
         %window = dynamic_slice(%table, %row, %column, shape=[1, 20])
