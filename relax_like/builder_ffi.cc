@@ -5,6 +5,7 @@
 #include "core/identifier.h"
 #include "relax_like/ffi_convert.h"
 #include "relax_like/fit_kernel.h"
+#include "relax_like/ops/scalar_region.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/subscript.h"
 #include "relax_like/verifier.h"
@@ -199,9 +200,10 @@ ffi::Value begin_region(const DraftPtr& draft, const Location& where, const std:
     const DraftPtr region = new_draft(op.name, module, where);
     region->is_nested = true;
     region->location = draft->location;
+    const Function& function = outer.function();
+    const std::vector<Type> types = function.types_of(read_values(operands, function));
     std::vector<Value> params;
-    for (const Value operand : read_values(operands, outer.function())) {
-      const Type type = outer.type_of(operand);
+    for (const Type& type : scalar_arguments(op, types).value_or(types)) {
       params.push_back(region->builder->param("", &op == &kLocal ? type.shard() : type.plain()));
     }
     return ffi::List{ffi::Value::object(region), describe(params, *region->builder)};
