@@ -79,7 +79,7 @@ class Builder(BuilderOps):
     def op(self, name: str, /, *arguments: object, **attrs: object) -> Any:
         """Adds an op. Its attributes follow its operands, in order or by name.
 
-        `types` declares the results. A region is a function of one value for each operand.
+        `types` declares the results. A region is a function of the values that the op gives it.
         """
         try:
             op = _ops.op_named(name)
@@ -137,6 +137,11 @@ class Builder(BuilderOps):
         operands = (x,) if positions is None else (x, positions)
         result: Value = self.op("rope", *operands, base=base, interleaved=interleaved)
         return result
+
+    def top_k(self, x: object, k: Dim | int) -> tuple[Value, Value]:
+        """The `k` largest elements along the last dimension, in order, and their indices."""
+        results: tuple[Value, Value] = self.op("top_k", x, k)
+        return results
 
     def finish(self, *results: Value) -> Module:
         """The verified module that returns `results`."""

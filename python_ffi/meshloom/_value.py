@@ -115,6 +115,10 @@ class Value(ValueOps):
         """The value, moved to this layout."""
         return self.builder.redistribute(self, sharding)
 
+    def top_k(self, k: Dim | int) -> tuple[Value, Value]:
+        """`Builder.top_k` of this value."""
+        return self.builder.top_k(self, k)
+
     def attention(self, k: object, v: object, mask: object = None, **attrs: Any) -> Value:
         """`Builder.attention`, with these queries."""
         return self.builder.attention(self, k, v, mask, **attrs)

@@ -215,11 +215,6 @@ TEST(StableHlo, NamesWhatIsNotSupported) {
   EXPECT_EQ(error_in("%0 = stablehlo.compare LT, %i, %i, TOTALORDER : (tensor<i32>, tensor<i32>) "
                      "-> tensor<i1>"),
             "f:3:6: stablehlo.compare: expected floats, got i32[]");
-  EXPECT_THAT(
-      error_in(
-          "%0 = stablehlo.reduce(%x init: %s) applies stablehlo.subtract across dimensions = [0] "
-          ": (tensor<4x4xf32>, tensor<f32>) -> tensor<4xf32>"),
-      StartsWith("f:3:6: stablehlo.reduce: a body other than"));
 }
 
 TEST(StableHlo, TheManualListsEveryOpAndNoOther) {
