@@ -354,7 +354,7 @@ def test_symbolic_sizes(target):
         (lambda b, x: x.top_k(-1), "top_k"),
         (lambda b, x: b.reduce(x, lambda a: a, dims=[0]), "expected at least 2 operands"),
         (lambda b, x: b.reduce(x, 0.5, lambda a, b: a, dims=[0]), "a scalar of the type of each"),
-        (lambda b, x: x.scatter_add(x, x), "scatter: the dimensions do not fit"),
+        (lambda b, x: x.scatter_add(x[0], x), "dimension 0 of the updates .* must be 4"),
         (
             lambda b, x: b.map(x, lambda a: a.while_(lambda a: a < 9, lambda a: a + 1)),
             "while is not supported in a region on scalars",
