@@ -25,6 +25,12 @@ class BuilderOps:
         """The operation `add` on each element."""
     def and_(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `and` on each element."""
+    def argmax(self, x: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The i32 index of the first largest element or NaN along `dim` (the last)."""
+    def argmin(self, x: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The i32 index of the first smallest element or NaN along `dim` (the last)."""
+    def argsort(self, x: Operand, /, dim: Int | None = None, descending: Int | None = None, *, types: Types = ()) -> Value:
+        """The i32 indices that sort a tensor stably along `dim` (the last)."""
     def atan2(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `atan2` on each element."""
     def bitcast(self, x: Operand, /, dtype: DTypeLike, *, types: Types = ()) -> Value:
@@ -103,6 +109,8 @@ class BuilderOps:
         """The logarithm of the softmax along `dim`, by default the last."""
     def lt(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `lt` on each element."""
+    def map(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """What the region gives for the elements of the operands, at each position."""
     def matmul(self, x: Operand, y: Operand, /, dtype: DTypeLike | None = None, *, types: Types = ()) -> Value:
         """The matrix product, as in NumPy."""
     def max(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
@@ -127,6 +135,8 @@ class BuilderOps:
         """The operation `pow` on each element."""
     def redistribute_replica_to_shard(self, x: Operand, /, over: str, dim: Int, reason: str | None = None, slots: Ints | None = None, *, types: Types = ()) -> Value:
         """Each device keeps its part of dimension `dim`; nothing is sent."""
+    def reduce(self, /, *operands: Operand | Region, dims: Ints, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Folds tensors over `dims` by the region, in order, from the scalars that follow."""
     def reduce_max(self, x: Operand, /, dims: Ints, *, types: Types = ()) -> Value:
         """The max over the dimensions `dims`, which are dropped."""
     def reduce_min(self, x: Operand, /, dims: Ints, *, types: Types = ()) -> Value:
@@ -149,6 +159,10 @@ class BuilderOps:
         """The operation `round_even` on each element."""
     def rsqrt(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `rsqrt` on each element."""
+    def scatter(self, /, *operands: Operand | Region, window_dims: Ints, inserted_dims: Ints, start_dims: Ints, index_dim: Int, operand_batch_dims: Ints | None = None, index_batch_dims: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Tensors, with updates combined into them at indices by a region, as in StableHLO."""
+    def scatter_add(self, x: Operand, y: Operand, z: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """A table, with rows added along `dim` (0) at the given indices; others are dropped."""
     def select(self, x: Operand, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
         """The operation `select` on each element."""
     def shift_left(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
@@ -165,6 +179,8 @@ class BuilderOps:
         """The block of `shape` that begins at `start`, taking every `stride`-th element."""
     def softmax(self, x: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
         """The softmax along `dim`, by default the last."""
+    def sort(self, /, *operands: Operand | Region, dim: Int | None = None, descending: Int | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Sorts tensors together and stably along `dim` (the last), by the first or a region."""
     def sqrt(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `sqrt` on each element."""
     def sub(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
@@ -189,6 +205,12 @@ class ValueOps:
         """The operation `add` on each element."""
     def and_(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `and` on each element."""
+    def argmax(self, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The i32 index of the first largest element or NaN along `dim` (the last)."""
+    def argmin(self, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """The i32 index of the first smallest element or NaN along `dim` (the last)."""
+    def argsort(self, /, dim: Int | None = None, descending: Int | None = None, *, types: Types = ()) -> Value:
+        """The i32 indices that sort a tensor stably along `dim` (the last)."""
     def atan2(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `atan2` on each element."""
     def bitcast(self, /, dtype: DTypeLike, *, types: Types = ()) -> Value:
@@ -261,6 +283,8 @@ class ValueOps:
         """The logarithm of the softmax along `dim`, by default the last."""
     def lt(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `lt` on each element."""
+    def map(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """What the region gives for the elements of the operands, at each position."""
     def matmul(self, y: Operand, /, dtype: DTypeLike | None = None, *, types: Types = ()) -> Value:
         """The matrix product, as in NumPy."""
     def mul(self, y: Operand, /, *, types: Types = ()) -> Value:
@@ -279,6 +303,8 @@ class ValueOps:
         """The operation `pow` on each element."""
     def redistribute_replica_to_shard(self, /, over: str, dim: Int, reason: str | None = None, slots: Ints | None = None, *, types: Types = ()) -> Value:
         """Each device keeps its part of dimension `dim`; nothing is sent."""
+    def reduce(self, /, *operands: Operand | Region, dims: Ints, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Folds tensors over `dims` by the region, in order, from the scalars that follow."""
     def reduce_max(self, /, dims: Ints, *, types: Types = ()) -> Value:
         """The max over the dimensions `dims`, which are dropped."""
     def reduce_min(self, /, dims: Ints, *, types: Types = ()) -> Value:
@@ -301,6 +327,10 @@ class ValueOps:
         """The operation `round_even` on each element."""
     def rsqrt(self, /, *, types: Types = ()) -> Value:
         """The operation `rsqrt` on each element."""
+    def scatter(self, /, *operands: Operand | Region, window_dims: Ints, inserted_dims: Ints, start_dims: Ints, index_dim: Int, operand_batch_dims: Ints | None = None, index_batch_dims: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Tensors, with updates combined into them at indices by a region, as in StableHLO."""
+    def scatter_add(self, y: Operand, z: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
+        """A table, with rows added along `dim` (0) at the given indices; others are dropped."""
     def select(self, y: Operand, z: Operand, /, *, types: Types = ()) -> Value:
         """The operation `select` on each element."""
     def shift_left(self, y: Operand, /, *, types: Types = ()) -> Value:
@@ -317,6 +347,8 @@ class ValueOps:
         """The block of `shape` that begins at `start`, taking every `stride`-th element."""
     def softmax(self, /, dim: Int | None = None, *, types: Types = ()) -> Value:
         """The softmax along `dim`, by default the last."""
+    def sort(self, /, *operands: Operand | Region, dim: Int | None = None, descending: Int | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Sorts tensors together and stably along `dim` (the last), by the first or a region."""
     def sqrt(self, /, *, types: Types = ()) -> Value:
         """The operation `sqrt` on each element."""
     def sub(self, y: Operand, /, *, types: Types = ()) -> Value:

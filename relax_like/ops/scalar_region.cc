@@ -109,9 +109,8 @@ class Inliner {
   Element keep(const Element& tensor, const Shape& shape) {
     if (product(shape) != 1) {
       // Shared, since each reader holds a copy.
-      return [shared = std::make_shared<Element>(tensor)](const Indices& at) {
-        return (*shared)(at);
-      };
+      return
+          [shared = std::make_shared<Element>(tensor)](const Indices& at) { return (*shared)(at); };
     }
     const Expr value = tensor(Indices(shape.size()));
     if (value.as<tir::Constant>() != nullptr || value.as<tir::Variable>() != nullptr) {
@@ -154,7 +153,8 @@ std::vector<Expr> inline_region(const OpCall& call, size_t index,
   }
   Inliner inliner(bindings, names);
   std::vector<Expr> results;
-  for (const Inliner::Element& result : inliner.apply(region, params)) results.push_back(result({}));
+  for (const Inliner::Element& result : inliner.apply(region, params))
+    results.push_back(result({}));
   return results;
 }
 

@@ -40,7 +40,9 @@ std::vector<Value> sort(const Conversion& c) {
 }
 
 std::vector<Value> top_k(const Conversion& c) {
-  return c.builder.add(op_named("top_k"), c.operands, {{"k", SymInt(c.integer("k"))}});
+  const Shape k = c.sizes("k");
+  if (k.size() != 1) fail("{}: expected one k, found [{}]", c.op.name, join(k));
+  return c.builder.add(op_named("top_k"), c.operands, {{"k", k[0]}});
 }
 
 std::vector<Value> scatter(const Conversion& c) {

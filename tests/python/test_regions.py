@@ -42,9 +42,7 @@ def ops_of(module):
 def test_reduce_folds_in_index_order():
     x, y = integers(3, 4, 5), integers(3, 4, 5, dtype=np.float32)
     b = ml.Builder()
-    folded = b.reduce(
-        *params(b, [x, y]), 1, 0.5, lambda a, last, x, y: (a * 3 - x, y), dims=[2, 0]
-    )
+    folded = b.reduce(*params(b, [x, y]), 1, 0.5, lambda a, last, x, y: (a * 3 - x, y), dims=[2, 0])
     expected = np.ones(4, np.int32)
     for row in x.transpose(0, 2, 1).reshape(15, 4):
         expected = expected * 3 - row
@@ -162,7 +160,9 @@ def test_sort_is_stable(shape, dim):
     x = with_nans(*shape)
     b = ml.Builder()
     (v,) = params(b, [x])
-    check(b.finish(v.sort(dim=dim), v.argsort(dim)), [x], [np.sort(x, dim), x.argsort(dim, "stable")])
+    check(
+        b.finish(v.sort(dim=dim), v.argsort(dim)), [x], [np.sort(x, dim), x.argsort(dim, "stable")]
+    )
 
 
 def test_a_comparator_sees_every_operand():
@@ -188,7 +188,12 @@ def top_k(x, k):
 
 @pytest.mark.parametrize(
     ("shape", "k", "dtype"),
-    [((2, 3, 9), 9, np.uint8), ((2, 2100), 3, np.float32), ((90,), 20, bool), ((2, 4), 0, np.int64)],
+    [
+        ((2, 3, 9), 9, np.uint8),
+        ((2, 2100), 3, np.float32),
+        ((90,), 20, bool),
+        ((2, 4), 0, np.int64),
+    ],
 )
 def test_top_k_breaks_ties_by_position(shape, k, dtype):
     x = integers(*shape, high=300).astype(dtype)
