@@ -64,6 +64,7 @@ PassPtr default_pipeline() {
       pass_named("LowerDistIR"),
       // The partitioner leaves views of views, and equal masks.
       canonicalize_until({"FuseOps"}),
+      pass_named("CombineCollectives"),
       pass_named("FuseOps"),
       pass_named("EmitKernels"),
       pass_named("FallbackDistribute"),

@@ -1,7 +1,12 @@
-// Replaces each redistribute by the steps of its plan, still typed on DTensors.
+// Replaces each redistribute by the steps of its plan. A step that one op can state stays typed on
+// DTensors; any other, such as a permute, becomes a `local` region.
 #include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
 
 #include "passes/distributed/axes.h"
+#include "passes/distributed/local_step.h"
 #include "passes/distributed/redistribution_plan.h"
 #include "passes/distributed/shard_ops.h"
 #include "passes/distributed/stage.h"
@@ -13,20 +18,21 @@ namespace {
 
 using Kind = Step::Kind;
 
-const OpDef& op_of(Kind kind) {
-  switch (kind) {
-    case Kind::Slice: return kReplicaToShard;
-    case Kind::ReduceScatter: return kReduceScatter;
-    case Kind::AllToAll: return kAllToAll;
-    case Kind::AllReduce: return kAllReduce;
-    case Kind::AllGather: return kAllGather;
-    case Kind::Unreduce: break;
+// The attributes that name the dimensions of `step`, if its op can express it.
+std::optional<Attrs> dimensions_of(const Step& step) {
+  if (step.kind == Kind::Permute || step.kind == Kind::Unreduce) return {};
+  const bool both = step.kind == Kind::AllToAll;
+  Attrs attrs;
+  for (int64_t d = 0; d < std::ssize(step.operand.dims); ++d) {
+    if (step.lost(d) == step.over) {
+      attrs[both ? "from" : "dim"] = SymInt(d);
+    } else if (step.gained(d) == step.over) {
+      attrs[both ? "to" : "dim"] = SymInt(d);
+    } else if (step.operand.dims[d] != step.result.dims[d]) {
+      return {};
+    }
   }
-  broken("the step is an op");
-}
-
-bool reduces(const Step& step) {
-  return step.kind == Kind::AllReduce || step.kind == Kind::ReduceScatter;
+  return attrs;
 }
 
 // The layout before `step`, spelled so that the axes that the step takes stand apart.
@@ -36,23 +42,44 @@ Sharding spelled_for(const Step& step) {
     std::erase_if(axes, [&](const Axis& axis) { return contains(step.over, axis); });
     return joined(merged(axes), merged(step.over));
   };
-  if (step.from != Step::kNone)
-    layout.dims[step.from].axes = apart(step.operand.dims[step.from].axes);
-  if (reduces(step)) layout.partial = apart(step.operand.partial);
+  for (size_t d = 0; d < layout.dims.size(); ++d) {
+    if (!step.lost(d).empty()) layout.dims[d].axes = apart(step.operand.dims[d].axes);
+  }
+  if (step.reduces()) layout.partial = apart(step.operand.partial);
   return layout;
 }
 
+// The layers of a model make the same few moves again and again.
+class Plans {
+ public:
+  explicit Plans(const Facts& facts) : facts_(facts) {}
+
+  const std::vector<Step>& between(const Type& type, const Sharding& goal) {
+    const auto [entry, is_new] = plans_.try_emplace({type.str(), goal.str()});
+    if (is_new) {
+      Sharding from = in_pieces(*type.sharding);
+      from.mesh = goal.mesh;
+      entry->second = plan_redistribution(type.shape, from, in_pieces(goal), facts_);
+    }
+    return entry->second;
+  }
+
+ private:
+  const Facts& facts_;
+  std::map<std::pair<std::string, std::string>, std::vector<Step>> plans_;
+};
+
 class Legalizer {
  public:
-  Legalizer(Builder& builder, const Node& node, Value value)
-      : builder_(builder), node_(node), value_(value) {}
+  Legalizer(Builder& builder, const Node& node, Value value, const Facts& facts)
+      : builder_(builder), location_(node.location), value_(value), facts_(facts) {
+    if (node.attrs.contains("reason")) reason_ = std::get<std::string>(node.attrs.at("reason"));
+  }
 
-  Value run(const Sharding& goal, const Facts& facts) {
-    const Type type = builder_.type_of(value_);
-    Sharding from = in_pieces(*type.sharding);
-    from.mesh = goal.mesh;
-    for (const Step& step : plan_redistribution(type.shape, from, in_pieces(goal), facts)) {
-      step.kind == Kind::Unreduce ? unreduce(step.over, goal) : take(step);
+  Value run(const Sharding& goal, Plans& plans) {
+    for (const Step& step : plans.between(builder_.type_of(value_), goal)) {
+      const std::optional<Attrs> dimensions = dimensions_of(step);
+      dimensions ? add_op(step, *dimensions) : add_region(step);
     }
     respell(goal);
     return value_;
@@ -61,7 +88,7 @@ class Legalizer {
  private:
   void apply_locally(const Sharding& layout, const LocalBody& body) {
     const Type type = builder_.type_of(value_).with(layout);
-    value_ = add_local(builder_, {value_}, {type}, node_.location, body)[0];
+    value_ = add_local(builder_, {value_}, {type}, location_, body)[0];
   }
 
   // Names the same shards in another way: `x` as its two halves, say.
@@ -70,53 +97,40 @@ class Legalizer {
     apply_locally(layout, [](Builder&, const std::vector<Value>& shards) { return shards; });
   }
 
-  void take(const Step& step) {
+  void add_op(const Step& step, Attrs attrs) {
     const Sharding needed = spelled_for(step);
     const Sharding held = *builder_.type_of(value_).sharding;
     if (held.dims != needed.dims || !std::ranges::is_permutation(held.partial, needed.partial)) {
       respell(needed);
     }
-    Attrs attrs = node_.attrs;
-    attrs["over"] = group_over(needed.mesh, merged(step.over));
-    if (step.kind == Kind::AllToAll) {
-      attrs["from"] = SymInt(step.from);
-      attrs["to"] = SymInt(step.to);
-    } else if (step.kind != Kind::AllReduce) {
-      attrs["dim"] = SymInt(step.kind == Kind::AllGather ? step.from : step.to);
-    }
-    if (reduces(step) && needed.reducer != Reducer::Sum) {
-      attrs["reducer"] = std::string(name_of(needed.reducer));
-    }
-    value_ = builder_.add(op_of(step.kind), {value_}, std::move(attrs))[0];
+    attrs.merge(attrs_of(step, reason_));
+    value_ = builder_.add(*op_of(step.kind), {value_}, std::move(attrs))[0];
   }
 
-  void unreduce(const Axes& over, const Sharding& goal) {
-    apply_locally(goal, [&](Builder& region, const std::vector<Value>& shards) {
-      const Type type = region.type_of(shards[0]);
-      const tir::Buffer x{"x", type.dtype, type.shape};
-      const auto element = [&](const std::vector<SymInt>& at) {
-        return tir::choose(tir::less(coordinate_of(merged(over)), 1), x.at(at),
-                           tir::constant(identity_of(goal.reducer, x.dtype)));
-      };
-      return std::vector{
-          region.call_kernel(tir::block_kernel("unreduce", {x}, x.shape, element), shards)};
+  void add_region(const Step& step) {
+    const Shape shape = builder_.type_of(value_).shape;
+    apply_locally(merged(step.result), [&](Builder& region, const std::vector<Value>& shards) {
+      return std::vector{lower_step(region, shards[0], shape, step, reason_, facts_)};
     });
   }
 
   Builder& builder_;
-  const Node& node_;
+  const Location& location_;
   Value value_;
+  const Facts& facts_;
+  std::string reason_;
 };
 
 FunctionPtr legalize_redistribute(const Function& function, const Module& module) {
   mesh_of(function, module);  // refuses a move between meshes
   const Facts facts(module.symbols, module.devices());
+  Plans plans(facts);
   return map_bodies(function, [&](const Function& body) {
     return rewrite(body,
                    [&](Builder& builder, const Node& node, const auto& operands) -> Replacement {
                      if (node.op != &kRedistribute && node.op != &kAnnotateSharding) return {};
                      const Sharding& goal = *body.type_of(node.results[0]).sharding;
-                     return {{Legalizer(builder, node, operands[0]).run(goal, facts)}};
+                     return {{Legalizer(builder, node, operands[0], facts).run(goal, plans)}};
                    });
   });
 }

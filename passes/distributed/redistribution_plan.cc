@@ -1,179 +1,186 @@
-// A greedy planner. Steps that shrink the shard come first and gathers last, so that each
-// collective moves as little as it can. From [x, _] partial(sum: y) to [_, (z, y)]:
+// An A* search over layouts. From [x, _] partial(sum: y) to [_, (x, y)] on a 2 x 2 mesh, in shards
+// of the operand:
 //
-//   slice z into dimension 1            [x, z] partial(sum: y)
-//   reduce-scatter y into dimension 1   [x, (z, y)]
-//   all-gather x from dimension 0       [_, (z, y)]
+//   all-to-all x, then reduce-scatter y                      1/2 + 1/2
+//   reduce-scatter y into dimension 0, then all-to-all both  1/2 + 3/8
+//
+// Permutes would join each layout to a great many others, so they are no edges of the search.
+// Instead every layout that is visited is also finished by permuting_route. Thus there is a plan
+// from the first visit on, and the search can stop after a fixed number.
 #include "passes/distributed/redistribution_plan.h"
 
 #include <algorithm>
+#include <deque>
 #include <functional>
-#include <optional>
+#include <limits>
+#include <map>
+#include <queue>
 #include <utility>
 
 #include "passes/distributed/axes.h"
+#include "passes/distributed/layout_space.h"
+#include "passes/distributed/permuting_route.h"
+#include "passes/distributed/step_cost.h"
 
 namespace meshloom::distributed {
 namespace {
 
 using Kind = Step::Kind;
 
-class Planner {
- public:
-  Planner(const Shape& shape, Sharding from, const Sharding& to, const Facts& facts)
-      : shape_(shape), now_(std::move(from)), goal_(to), facts_(facts) {}
+constexpr int kMaxMovesTried = 3000;
 
-  std::vector<Step> run() {
-    while (slice() || reduce_scatter() || all_to_all() || all_reduce() || all_gather()) {
+class Search {
+ public:
+  explicit Search(const LayoutSpace& space) : space_(space), wanted_(space.goal().used()) {}
+
+  Route run() {
+    visit(paths_.emplace_back(Move{Kind::Slice, space_.start()}, nullptr, 0));
+    while (!queue_.empty() && tried_ < kMaxMovesTried && could_win(queue_.top().first)) {
+      const Path& path = paths_[queue_.top().second];
+      queue_.pop();
+      if (path.cost <= cheapest_[path.last.result]) visit(path);
     }
-    Axes missing = goal_.partial;
-    std::erase_if(missing, [&](const Axis& axis) { return contains(now_.partial, axis); });
-    if (!missing.empty()) take({Kind::Unreduce, missing});
-    return std::move(plan_);
+    return best_;
   }
 
  private:
-  int64_t rank() const { return std::ssize(shape_); }
+  struct Path {
+    Path(Move move, const Path* earlier, double total)
+        : last(std::move(move)), rest(earlier), cost(total) {}
 
-  // Whether a step can go between all of `axes` and the first `count`, on dimension `d`.
-  bool nests(int64_t d, const Axes& axes, size_t count) const {
-    return shards_nest(shape_[d], size_of(first(axes, count)), size_of(axes), facts_);
+    Move last;
+    const Path* rest;  // null at the start, where `last` is no real move
+    double cost;
+  };
+
+  bool could_win(double cost) const { return cost < best_cost_ - space_.negligible_cost(); }
+
+  void finish(const Path& path, Route route) {
+    double cost = path.cost;
+    const Arrangement* now = &path.last.result;
+    for (const Move& move : route) cost += space_.cost(*std::exchange(now, &move.result), move);
+    cost += space_.cost(*now, {Kind::Unreduce, space_.goal()});
+    if (!could_win(cost)) return;
+    for (const Path* p = &path; p->rest != nullptr; p = p->rest)
+      route.insert(route.begin(), p->last);
+    best_ = std::move(route);
+    best_cost_ = cost;
   }
 
-  // How many axes of dimension `d` have to leave it before any can be added.
-  size_t surplus(int64_t d) const {
-    const Axes& held = now_.dims[d].axes;
-    const Axes& wanted = goal_.dims[d].axes;
-    size_t kept = common_length(held, wanted);
-    while (!nests(d, held, kept) || !nests(d, wanted, kept)) --kept;
-    return held.size() - kept;
-  }
-
-  // The longest run of axes that can be added to dimension `d` next and passes `test`.
-  Axes next_axes(int64_t d, const std::function<bool(const Axes&)>& test) const {
-    if (surplus(d) > 0) return {};
-    const size_t held = now_.dims[d].axes.size();
-    const Axes& wanted = goal_.dims[d].axes;
-    for (size_t count = wanted.size(); count > held; --count) {
-      Axes run = after(first(wanted, count), held);
-      if (nests(d, wanted, count) && test(run)) return run;
+  void visit(const Path& path) {
+    const Arrangement& layout = path.last.result;
+    if (path.rest == nullptr && space_.has_arrived(layout)) finish(path, {});
+    finish(path, permuting_route(space_, layout));
+    if (!could_win(path.cost + space_.lower_bound(layout))) return;
+    for (const Pieces& hand : choices_of(without(space_.start_cut(), layout.used()))) {
+      place(path, {Kind::Slice, layout}, hand);
     }
-    return {};
-  }
-
-  bool must_reduce(const Axis& axis) const {
-    return contains(now_.partial, axis) &&
-           (now_.reducer != goal_.reducer || !contains(goal_.partial, axis));
-  }
-
-  bool split_by(Kind kind, const std::function<bool(const Axis&)>& is_ready) {
-    for (int64_t d = 0; d < rank(); ++d) {
-      const Axes run =
-          next_axes(d, [&](const Axes& axes) { return std::ranges::all_of(axes, is_ready); });
-      if (!run.empty()) return take({.kind = kind, .over = run, .to = d});
+    if (!layout.pending.empty()) extend(path, {Kind::AllReduce, {layout.dims, {}}});
+    for (const Pieces& hand : choices_of(layout.pending)) {
+      place(path, {Kind::ReduceScatter, {layout.dims, without(layout.pending, hand)}}, hand);
     }
-    return false;
+    lift(path, layout, {}, 0);
   }
 
-  bool slice() {
-    return split_by(Kind::Slice, [&](const Axis& axis) { return now_.can_take(axis); });
-  }
-
-  bool reduce_scatter() {
-    return split_by(Kind::ReduceScatter, [&](const Axis& axis) { return must_reduce(axis); });
-  }
-
-  bool all_to_all() {
-    for (int64_t from = 0; from < rank(); ++from) {
-      const Axes& held = now_.dims[from].axes;
-      const size_t spare = surplus(from);
-      const auto can_leave = [&](const Axes& run) {
-        return run.size() <= spare && after(held, held.size() - run.size()) == run &&
-               nests(from, held, held.size() - run.size());
-      };
-      for (int64_t to = 0; to < rank() && spare > 0; ++to) {
-        const Axes run = next_axes(to, can_leave);
-        if (!run.empty()) return take({Kind::AllToAll, run, from, to});
+  // The parts of `pieces` that are worth taking in one step: all, the goal's, and each alone.
+  std::vector<Pieces> choices_of(const Pieces& pieces) const {
+    std::vector<Pieces> choices;
+    for (const char piece : pieces) {
+      if (choices.empty() || !space_.is_tied(piece)) choices.emplace_back();
+      choices.back() += piece;
+    }
+    for (const Pieces& several : {pieces, among(pieces, wanted_)}) {
+      if (!several.empty() && std::ranges::count(choices, several) == 0) {
+        choices.insert(choices.begin(), several);
       }
     }
-    return false;
+    return choices;
   }
 
-  bool all_reduce() {
-    Axes over = now_.partial;
-    std::erase_if(over, [&](const Axis& axis) { return !must_reduce(axis); });
-    return !over.empty() && take({Kind::AllReduce, over});
-  }
-
-  // Gathers as little as it can, since that may clear the way for a cheaper step. An axis that no
-  // dimension wants goes before one that an all-to-all might yet move.
-  bool all_gather() {
-    std::optional<int64_t> chosen;
-    for (int64_t d = 0; d < rank(); ++d) {
-      if (surplus(d) == 0) continue;
-      if (!chosen || (is_unwanted_last(d) && !is_unwanted_last(*chosen))) chosen = d;
+  // Tries each way to take pieces off the ends of the dimensions from `first` on.
+  void lift(const Path& path, const Arrangement& layout, const Pieces& hand, size_t first) {
+    for (size_t d = first; d < layout.dims.size() && tried_ < kMaxMovesTried; ++d) {
+      Arrangement rest = layout;
+      Pieces taken = hand;
+      while (!rest.dims[d].empty()) {
+        const char piece = rest.dims[d].back();
+        rest.dims[d].pop_back();
+        taken.insert(hand.size(), 1, piece);
+        if (space_.is_tied(piece)) continue;
+        extend(path, {Kind::AllGather, rest});
+        place(path, {Kind::AllToAll, rest}, taken);
+        lift(path, rest, taken, d + 1);
+      }
     }
-    if (!chosen) return false;
-    const Axes& held = now_.dims[*chosen].axes;
-    size_t kept = held.size() - 1;
-    while (!nests(*chosen, held, kept)) --kept;
-    return take({.kind = Kind::AllGather, .over = after(held, kept), .from = *chosen});
   }
 
-  bool is_unwanted_last(int64_t d) const { return goal_.can_take(now_.dims[d].axes.back()); }
-
-  bool take(Step step) {
-    step.operand = now_;
-    if (step.from != Step::kNone) {
-      Axes& held = now_.dims[step.from].axes;
-      held.resize(held.size() - step.over.size());
+  // Completes `move` by adding `hand` to dimensions that it has taken nothing from. Pieces that can
+  // go to their last place do, and the others wait together in any one dimension.
+  void place(const Path& path, Move move, Pieces hand) {
+    std::vector<size_t> open;
+    for (size_t d = 0; d < move.result.dims.size(); ++d) {
+      Pieces& held = move.result.dims[d];
+      const Pieces& wanted = space_.goal().dims[d];
+      if (held != path.last.result.dims[d]) continue;
+      open.push_back(d);
+      while (held.size() < wanted.size() && wanted.starts_with(held) &&
+             std::erase(hand, wanted[held.size()]) > 0) {
+        held += wanted[held.size()];
+      }
     }
-    if (step.to != Step::kNone)
-      now_.dims[step.to].axes = joined(now_.dims[step.to].axes, step.over);
-    std::erase_if(now_.partial, [&](const Axis& axis) { return contains(step.over, axis); });
-    if (now_.partial.empty()) now_.reducer = Reducer::Sum;
-
-    if (step.kind == Kind::AllGather && !plan_.empty() && plan_.back().kind == step.kind &&
-        plan_.back().from == step.from) {
-      plan_.back().over = joined(step.over, plan_.back().over);
-    } else {
-      plan_.push_back(std::move(step));
+    if (hand.empty()) return extend(path, move);
+    hand = without(hand, wanted_) + among(wanted_, hand);  // so that these can leave first
+    for (const size_t d : open) {
+      Pieces& held = move.result.dims[d];
+      held += hand;
+      extend(path, move);
+      held.resize(held.size() - hand.size());
     }
-    return true;
   }
 
-  const Shape& shape_;
-  Sharding now_;
-  const Sharding& goal_;
-  const Facts& facts_;
-  std::vector<Step> plan_;
+  void extend(const Path& path, const Move& move) {
+    ++tried_;
+    if (!space_.fits(move.result)) return;
+    const double cost = path.cost + space_.cost(path.last.result, move);
+    const double bound = cost + space_.lower_bound(move.result);
+    if (!could_win(bound)) return;
+    const auto [known, is_new] = cheapest_.try_emplace(move.result, cost);
+    if (!is_new && cost >= known->second - space_.negligible_cost()) return;
+    known->second = cost;
+    queue_.emplace(bound, paths_.size());
+    const Path& longer = paths_.emplace_back(move, &path, cost);
+    if (space_.has_arrived(move.result)) finish(longer, {});
+  }
+
+  using Entry = std::pair<double, size_t>;  // a bound on the cost of a plan, and the path it begins
+
+  const LayoutSpace& space_;
+  const Pieces wanted_;
+  std::deque<Path> paths_;
+  std::map<Arrangement, double> cheapest_;
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue_;
+  int tried_ = 0;
+  Route best_;
+  double best_cost_ = std::numeric_limits<double>::infinity();
 };
 
-// What a ring algorithm sends, in units of the operand's shard.
-double shards_sent(const Step& step) {
-  const auto n = static_cast<double>(size_of(step.over));
-  switch (step.kind) {
-    case Kind::AllGather: return n - 1;
-    case Kind::AllReduce: return 2 * (n - 1) / n;
-    case Kind::ReduceScatter:
-    case Kind::AllToAll: return (n - 1) / n;
-    case Kind::Slice:
-    case Kind::Unreduce: break;
-  }
-  return 0;
+Axes beyond(const Axes& axes, const Axes& prefix) {
+  return after(axes, std::min(axes.size(), prefix.size()));
 }
 
 }  // namespace
 
-bool shards_nest(const SymInt& size, int64_t coarse, int64_t fine, const Facts& facts) {
-  return coarse == 1 || ceildiv(size, coarse) == ceildiv(size, fine) * (fine / coarse) ||
-         facts.proves_multiple(size, fine);
+Axes Step::lost(size_t dim) const { return beyond(operand.dims[dim].axes, result.dims[dim].axes); }
+
+Axes Step::gained(size_t dim) const {
+  return beyond(result.dims[dim].axes, operand.dims[dim].axes);
 }
 
 std::vector<Step> plan_redistribution(const Shape& shape, const Sharding& from, const Sharding& to,
                                       const Facts& facts) {
   if (from == to) return {};
-  return Planner(shape, from, to, facts).run();
+  const LayoutSpace space(shape, from, to, facts);
+  return space.steps_of(Search(space).run());
 }
 
 double shard_bytes(const Type& type, const Sharding& layout, const Bindings& sizes) {
@@ -185,9 +192,16 @@ double shard_bytes(const Type& type, const Sharding& layout, const Bindings& siz
 }
 
 double bytes_sent(const std::vector<Step>& plan, const Type& type, const Bindings& sizes) {
-  double bytes = 0;
-  for (const Step& step : plan) bytes += shards_sent(step) * shard_bytes(type, step.operand, sizes);
-  return bytes;
+  double elements = 0;
+  for (const Step& step : plan) {
+    std::vector<Resplit> dims;
+    for (size_t d = 0; d < type.rank(); ++d) {
+      dims.push_back({type.shape[d].evaluate(sizes), size_of(step.operand.dims[d].axes),
+                      size_of(step.result.dims[d].axes)});
+    }
+    elements += traffic_of(step.kind, size_of(step.over), dims).elements;
+  }
+  return elements * byte_width(type.dtype);
 }
 
 }  // namespace meshloom::distributed

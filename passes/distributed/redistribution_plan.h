@@ -9,29 +9,31 @@
 
 namespace meshloom::distributed {
 
+// Except in a permute, each dimension either loses axes from its end, or gains some, or stays.
 struct Step {
   enum class Kind : uint8_t {
-    Slice,
+    Slice,  // of one dimension
     ReduceScatter,
     AllToAll,
     AllReduce,
     AllGather,
-    Unreduce,  // makes a value partial: all but one device of the group hold the identity
+    Permute,   // to a layout with as many shards in each dimension
+    Unreduce,  // makes a value partial: one device holds each element, and the rest the identity
   };
-  static constexpr int64_t kNone = -1;
 
   Kind kind;
-  Axes over;
-  int64_t from = kNone;  // the dimension that loses `over` from the end of its axes
-  int64_t to = kNone;    // the dimension that gains them
-  Sharding operand;      // the layout before the step
+  Axes over;  // the devices along these axes form a group
+  Sharding operand;
+  Sharding result;
+
+  bool reduces() const { return kind == Kind::AllReduce || kind == Kind::ReduceScatter; }
+  Axes lost(size_t dim) const;
+  Axes gained(size_t dim) const;
 };
 
-// Whether `size` elements in `coarse` shards are made of whole shards of the same in `fine`, which
-// a step between the two needs. Ten elements fall as 5, 5 in two shards, but as 3, 3, 3, 1 in four.
-bool shards_nest(const SymInt& size, int64_t coarse, int64_t fine, const Facts& facts);
-
-// The layouts are closed and in pieces (passes/distributed/axes.h), and so are those of the steps.
+// The cheapest steps after each of which a shard is no larger than at the larger end, but for
+// padding. The layouts are closed and in pieces (passes/distributed/axes.h), and so are those of
+// the steps.
 std::vector<Step> plan_redistribution(const Shape& shape, const Sharding& from, const Sharding& to,
                                       const Facts& facts);
 

@@ -6,6 +6,8 @@ from ._pass import Pass
 
 def Canonicalize() -> Pass:
     """Inlines calls, simplifies, merges equal ops and removes unused ones."""
+def CombineCollectives(*, max_bytes: int = 65536) -> Pass:
+    """Merges small independent collectives of one kind, group and element type."""
 def EmitKernels(*, tile: bool = True) -> Pass:
     """Turns each fusion into a kernel, tiled for the target where there is a schedule."""
 def FallbackDistribute() -> Pass:

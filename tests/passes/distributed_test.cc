@@ -292,16 +292,16 @@ TEST(LegalizeRedistribute, ChoosesTheCheapSteps) {
               ElementsAre("reduce_scatter y f32[4, 2]", "all_gather x f32[2, 2]"));
 }
 
-TEST(LegalizeRedistribute, KnowsThatUnevenLayoutsDoNotNest) {
+TEST(LegalizeRedistribute, RepacksUnevenLayoutsThatDoNotNest) {
   EXPECT_THAT(moves("11", "[(x, y)]", "[x]"), ElementsAre("all_gather y f32[3]"));
-  EXPECT_THAT(moves("10", "[(x, y)]", "[x]"), ElementsAre("all_gather x, y f32[3]"));
+  EXPECT_THAT(moves("10", "[(x, y)]", "[x]"),
+              ElementsAre("all_gather y f32[3]", "collective_permute x f32[1]"));
 }
 
-TEST(LowerDistIR, RefusesAWrittenStepThatDoesNotNest) {
-  const Module module = parse(R"(mesh @m = [x=2, y=2]
-    func @main(%a: f32[10] on @m[(x, y)]) { %b = ccl.allgather(%a, over=@m[y], dim=0) return %b })");
-  EXPECT_THAT([&] { after(module, kStages); },
-              ThrowsMessage<Error>(testing::ContainsRegex("^test.loom:2:.*use redistribute")));
+TEST(LowerDistIR, RepacksAfterAWrittenStepThatDoesNotNest) {
+  EXPECT_THAT(collectives(R"(mesh @m = [x=2, y=2]
+    func @main(%a: f32[10] on @m[(x, y)]) { %b = ccl.allgather(%a, over=@m[y], dim=0) return %b })"),
+              ElementsAre("all_gather y f32[3]", "collective_permute x f32[1]"));
 }
 
 TEST(Sharding, ATransformerWithAnnotatedWeightsMovesNoWeight) {
