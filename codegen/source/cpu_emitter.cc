@@ -5,6 +5,7 @@
 //   ml_store_vf32(&y[8 * i], ml_splat_vf32(a) * ml_load_vf32(&x[8 * i]));
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "codegen/source/emitter.h"
 #include "codegen/source/lanes.h"
@@ -200,6 +201,9 @@ class CpuEmitter : public Emitter {
       fast = vector_load(*load, expr.dtype());
     } else if (const auto* less = expr.as<Less>()) {
       fast = vector_less(less->a - less->b);
+    } else if (const auto* choice = expr.as<Choose>();
+               choice != nullptr && lanes_->varies(choice->condition)) {
+      return guarded(*choice);
     } else if (const SymInt* index = converted_index(expr)) {
       fast = ramp(*index, expr.dtype());
     } else {
@@ -208,16 +212,54 @@ class CpuEmitter : public Emitter {
     return fast ? *fast : lane_by_lane(expr);
   }
 
+  // The lanes in which an expression may be evaluated, if that is not all of them.
+  std::optional<std::string> active_lanes() {
+    if (guard_ || !is_masked()) return guard_;
+    return fmt::format("ml_lanes_below(1, {})", lane_count());
+  }
+
+  // An arm runs if any lane takes it, and loads only in those lanes.
+  Code guarded(const Choose& choice) {
+    const DType dtype = choice.then.dtype();
+    const std::optional<std::string> active = active_lanes();
+    const std::string among = active ? " & " + *active : "";
+    const std::string condition = value(choice.condition, Form::Vector).text;
+    const Code taken{out.fresh("taken")};
+    const Code result{out.fresh("chosen")};
+    out.line(fmt::format("const vpred {} = ({}){};", taken.text, condition, among));
+    out.line(fmt::format("{} {} = {{0}};", vector_type(dtype), result.text));
+    const auto assign = [&](const Code& code) {
+      out.line(fmt::format("{} = {};", result.text, code.text));
+    };
+    const bool is_constant = choice.otherwise.as<Constant>() != nullptr;
+    if (!is_constant) out.open(fmt::format("if (ml_any(~{}{}))", taken.text, among));
+    assign(value(choice.otherwise, Form::Vector));
+    if (!is_constant) out.close();
+
+    out.open(fmt::format("if (ml_any({}))", taken.text));
+    const std::optional<std::string> outer = std::exchange(guard_, taken.text);
+    const Code then = value(choice.then, Form::Vector);
+    guard_ = outer;
+    assign(operate(Prim::Select, dtype, Form::Vector, {taken, then, result}));
+    out.close();
+    return result;
+  }
+
   std::optional<Code> vector_load(const Load& load, DType dtype) {
     const SymInt& index = load.indices.at(0);
     if (const std::string* vector = register_at(load.buffer, index)) return Code{*vector};
     const std::optional<SymInt> stride = lanes_->stride(index);
-    if (!stride || (*stride != 1 && is_masked())) return std::nullopt;
+    if (!stride) return std::nullopt;
     const std::string type = vector_type(dtype);
     const std::string address = first_address(load.buffer, index);
     if (*stride != 1) {
-      return Code{fmt::format("ml_gather_{}({}, {})", type, address, out.index(*stride).text)};
+      const std::string step = out.index(*stride).text;
+      if (const std::optional<std::string> active = active_lanes()) {
+        return Code{fmt::format("ml_gather_where_{}({}, {}, {})", type, address, step, *active)};
+      }
+      return Code{fmt::format("ml_gather_{}({}, {})", type, address, step)};
     }
+    if (guard_) return Code{fmt::format("ml_load_where_{}({}, {})", type, address, *guard_)};
     if (is_masked()) {
       return Code{fmt::format("ml_load_first_{}({}, {})", type, address, lane_count())};
     }
@@ -246,8 +288,9 @@ class CpuEmitter : public Emitter {
   Code lane_by_lane(const Expr& expr) {
     const std::string array = declare_lane_array(expr.dtype());
     open_loop(lanes_->iter());
-    out.line(fmt::format("{}[{}] = {};", array, out.identifier_of(lanes_->iter().name),
-                         value(expr, Form::Scalar).text));
+    const std::string lane = out.identifier_of(lanes_->iter().name);
+    if (guard_) out.line(fmt::format("if (!{}[{}]) continue;", *guard_, lane));
+    out.line(fmt::format("{}[{}] = {};", array, lane, value(expr, Form::Scalar).text));
     out.close();
     return {fmt::format("ml_load_{}({})", vector_type(expr.dtype()), array)};
   }
@@ -255,7 +298,8 @@ class CpuEmitter : public Emitter {
   int64_t width_;
   std::string name_;
   int tiles_ = 0;
-  std::optional<Lanes> lanes_;  // set inside a loop that is vectorised
+  std::optional<Lanes> lanes_;        // set inside a loop that is vectorised
+  std::optional<std::string> guard_;  // the mask, inside an arm that only some lanes take
   std::map<std::string, Registers> registers_;
   int64_t scratch_used_ = 0;
   int64_t scratch_peak_ = 0;

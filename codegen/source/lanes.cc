@@ -49,7 +49,8 @@ class VectorCheck {
       return converted_index(expr) != nullptr || all_pass(e->args);
     }
     if (const auto* e = expr.as<Choose>()) {
-      return !lanes_.varies(e->condition) && passes(e->then) && passes(e->otherwise);
+      if (lanes_.varies(e->condition) && lanes_.varies(e->otherwise)) return false;
+      return passes(e->condition) && passes(e->then) && passes(e->otherwise);
     }
     if (const auto* e = expr.as<Let>()) return all_pass(e->bindings) && passes(e->body);
     if (const auto* e = expr.as<Reduce>()) return all_pass(e->iters) && passes(e->body);

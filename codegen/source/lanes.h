@@ -31,8 +31,8 @@ class Lanes {
   std::map<std::string, bool> lets_;
 };
 
-// True for a Vector loop of this width in which all control flow is the same in every lane, and all
-// that varies has a vector form.
+// True for a Vector loop of this width in which all that varies has a vector form, and control flow
+// is the same in every lane, but for guards: choices that otherwise give one value in all lanes.
 bool is_vectorizable(const tir::For& loop, int64_t width);
 
 // True if every store to `buffer` in `scope` is of one whole vector, at a constant place.

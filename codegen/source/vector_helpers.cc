@@ -50,6 +50,18 @@ ML_INLINE vpred ml_lanes_below(i32 stride, i64 limit) {
   return stride * ml_iota() < (i32)ml_max_i64(-(1 << 30), ml_min_i64(limit, 1 << 30));
 }
 
+ML_INLINE int ml_any(vpred mask) {
+#if ML_X86_BITS == 512
+  return __builtin_ia32_cmpd512_mask(mask, (vpred){0}, /* unequal */ 4, 0xffff) != 0;
+#elif ML_X86_BITS == 256
+  return __builtin_ia32_movmskps256((vf32)mask) != 0;
+#else
+  i32 any = 0;
+  for (int l = 0; l < ML_LANES; ++l) any |= mask[l];
+  return any != 0;
+#endif
+}
+
 ML_INLINE vf32 ml_select_vf32(vpred mask, vf32 a, vf32 b) {
 #if ML_X86_BITS == 256
   return __builtin_ia32_blendvps256(b, a, (vf32)mask);
@@ -121,6 +133,29 @@ ML_INLINE void ml_store_first_v$T($T* p, v$T x, i64 n) {
   $T lanes[ML_LANES];
   ml_store_v$T(lanes, x);
   for (i64 l = 0; l < n; ++l) p[l] = lanes[l];
+#endif
+}
+)";
+
+// These read only the lanes of the mask.
+constexpr std::string_view kMaskedAccess = R"(
+ML_INLINE v$T ml_gather_where_v$T(const $T* p, i64 stride, vpred mask) {
+  if (!ml_any(~mask)) return ml_gather_v$T(p, stride);
+  v$T x = {0};
+  for (int l = 0; l < ML_LANES; ++l) {
+    if (mask[l]) x = ml_select_v$T(ml_iota() == l, ml_splat_v$T(p[l * stride]), x);
+  }
+  return x;
+}
+
+ML_INLINE v$T ml_load_where_v$T(const $T* p, vpred mask) {
+#if $WORDS && ML_X86_BITS == 512
+  const u16 bits = __builtin_ia32_cmpd512_mask(mask, (vpred){0}, /* unequal */ 4, 0xffff);
+  return (v$T)__builtin_ia32_loadups512_mask((const f32*)p, (vf32){0}, bits);
+#elif $WORDS && ML_X86_BITS == 256
+  return (v$T)__builtin_ia32_maskloadps256((const vf32*)p, mask);
+#else
+  return ml_any(~mask) ? ml_gather_where_v$T(p, 1, mask) : ml_load_v$T(p);
 #endif
 }
 )";
@@ -370,6 +405,7 @@ std::string vector_helpers(int64_t lanes) {
   text += for_each("$T", {"f32", "i32", "u32"}, kWholeAccess);
   text += kNarrowAccess;
   text += for_each("$T $WORDS", {"f32 1", "i32 1", "u32 1", "bf16 0", "pred 0"}, kPartialAccess);
+  text += for_each("$T $WORDS", {"f32 1", "i32 1", "u32 1", "bf16 0", "pred 0"}, kMaskedAccess);
   text += for_each("$T $OTHER $LOW $HIGH",
                    {"i32 u32 ~0x7fffffff 0x7fffffff", "u32 i32 0 0xffffffff"}, kIntegers);
   text += kRightShifts;

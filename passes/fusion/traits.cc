@@ -16,6 +16,13 @@ bool has_division(const SymInt& index) {
   });
 }
 
+// Such a test is part of finding an element, and no arithmetic on it.
+bool tests_only_indices(const tir::Expr& expr) {
+  const auto* apply = expr.as<tir::Apply>();
+  if (apply == nullptr) return expr.as<tir::Less>() != nullptr;
+  return apply->prim == tir::Prim::And && std::ranges::all_of(apply->args, tests_only_indices);
+}
+
 // Whether each reduction has the same extents wherever it is reached: no triangles.
 bool reduces_over_boxes(const tir::Block& block, const Bindings& typical) {
   std::set<std::string> used;
@@ -37,6 +44,7 @@ class BlockReader {
   // `count` is how often the expression is reached, not counting any guard around it.
   void visit(const tir::Expr& expr, SymInt count, bool guarded) {
     if (const auto* load = expr.as<tir::Load>()) return note(*load, count, guarded);
+    if (tests_only_indices(expr)) return;
     if (const auto* apply = expr.as<tir::Apply>();
         apply != nullptr && apply->prim != tir::Prim::Cast) {
       traits_.cost += tir::info_of(apply->prim).cost;
@@ -57,18 +65,22 @@ class BlockReader {
     const Shape& shape = traits_.kernel->inputs[operand].shape;
     const SymInt size = product(shape);
     // A guard, as in a concatenation, is taken to let each element through once, unless the load
-    // leaves out an iterator.
+    // leaves out an iterator, or adds two in one index as overlapping windows do.
     const bool ignores_an_iter = std::ranges::any_of(block_.iters, [&](const tir::Iter& iter) {
       return iter.extent != 1 && std::ranges::none_of(load.indices, [&](const SymInt& index) {
                return index.uses(iter.name);
              });
     });
+    const bool slides = std::ranges::any_of(load.indices, [&](const SymInt& index) {
+      return std::ranges::count_if(
+                 block_.iters, [&](const tir::Iter& iter) { return index.uses(iter.name); }) > 1;
+    });
     traits_.reads.push_back({
         .operand = static_cast<int>(operand),
         .aligned = load.indices == tir::indices_of(block_.iters) &&
                    shape == tir::extents_of(block_.iters) && count == size,
-        .repeated =
-            count.evaluate(typical_) > size.evaluate(typical_) && (!guarded || ignores_an_iter),
+        .repeated = count.evaluate(typical_) > size.evaluate(typical_) &&
+                    (!guarded || ignores_an_iter || slides),
         .divides = std::ranges::any_of(load.indices, has_division),
     });
   }

@@ -1,5 +1,6 @@
 // C[m, n] = sum(k) A[m, k] * B[k, n], where m, n and k each stand for any number of dimensions. The
 // operand that holds the result's innermost dimension is B, so that vectors run along the result.
+// But the windows of a convolution are always A, of which only a block is ever stored.
 //
 //   pack B once, into panels that are two vectors wide             its nested fusion runs here
 //   for each block of C, as a task:
@@ -13,6 +14,7 @@
 #include <algorithm>
 
 #include "passes/kernel/cpu_reduction.h"
+#include "passes/kernel/merged.h"
 #include "tir/access.h"
 
 namespace meshloom {
@@ -45,16 +47,64 @@ int64_t balanced(const SymInt& extent, int64_t most, int64_t unit) {
   return block_size(extent.constant(), ceil_quotient(extent.constant(), most), unit);
 }
 
-// Several iterators counted as one.
-struct Merged {
-  std::vector<Iter> iters;
-
-  SymInt extent() const { return product(tir::extents_of(iters)); }
-  void locate(const SymInt& position, std::map<std::string, SymInt>& values) const {
-    const Indices digits = delinearize(position, tir::extents_of(iters));
-    for (size_t d = 0; d < iters.size(); ++d) values[iters[d].name] = digits[d];
+// Iterators that `point` leaves out are 0.
+Indices locate(Indices indices, const Point& point) {
+  for (SymInt& index : indices) {
+    const std::string* name = index.as_symbol();
+    index = name != nullptr && point.contains(*name) ? point.at(*name) : 0;
   }
-};
+  return indices;
+}
+
+// An operand of the fusion's dot.
+Expr element_of(Composer& fusion, const tir::Load& load, const Point& point) {
+  const Value hero = fusion.hero().value();
+  const size_t position = fusion.traits(hero).kernel->input_index(load.buffer);
+  return fusion.element(fusion.node(hero).operands[position], locate(load.indices, point));
+}
+
+Point anywhere(const std::vector<Iter>& iters) {
+  Point point;
+  for (const Iter& iter : iters) point[iter.name] = iter.index();
+  return point;
+}
+
+// Whether the operand is made of windows: it adds a free and a summed iterator in one index of a
+// tensor smaller than itself.
+bool slides(Composer& fusion, Loops& loops, const tir::Load& operand, const std::vector<Iter>& free,
+            const tir::Contraction& dot) {
+  const int64_t size = loops.typical(Merged{dot.batch}.extent() * Merged{free}.extent() *
+                                     Merged{dot.summed}.extent());
+  const auto mixes = [&](const SymInt& index) {
+    const auto is_used = [&](const Iter& iter) { return index.uses(iter.name); };
+    return std::ranges::any_of(free, is_used) && std::ranges::any_of(dot.summed, is_used);
+  };
+  bool found = false;
+  tir::walk(element_of(fusion, operand, anywhere(free) | anywhere(dot.summed)), [&](const Expr& e) {
+    const auto* load = e.as<tir::Load>();
+    found = found || (load != nullptr && std::ranges::any_of(load->indices, mixes) &&
+                      loops.typical(product(loops.buffers().at(load->buffer).shape)) < size);
+  });
+  return found;
+}
+
+// How a block of A is copied. With runs of m it lies transposed.
+enum class Copy : uint8_t { Rows, RunsOfK, RunsOfM };
+
+// Windows are copied along their longest iterator that reads consecutive memory and fills a vector;
+// failing that, along the longest of all. If that is a summed one, it is moved to the end.
+Copy arrange_windows(Composer& fusion, Loops& loops, tir::Contraction& dot) {
+  std::vector<Iter> iters = dot.summed;
+  iters.push_back(dot.lhs_free.back());
+  const Expr element = element_of(fusion, dot.lhs, anywhere(iters));
+  const Iter best = std::ranges::max(iters, {}, [&](const Iter& iter) {
+    const int64_t length = loops.typical(iter.extent);
+    return std::pair(length >= loops.lanes() && loops.contiguity(element, iters, iter) > 0, length);
+  });
+  if (std::erase(dot.summed, best) == 0) return Copy::RunsOfM;
+  dot.summed.push_back(best);
+  return Copy::RunsOfK;
+}
 
 struct Tiling {
   int64_t tile_rows;
@@ -91,11 +141,12 @@ class MatmulSchedule {
  public:
   // `dot.rhs` is B.
   MatmulSchedule(Composer& fusion, const tir::Buffer& out, Loops& loops,
-                 const tir::Contraction& dot, SymInt enabled)
+                 const tir::Contraction& dot, Copy copy, SymInt enabled)
       : fusion_(fusion),
         out_(out),
         loops_(loops),
         dot_(dot),
+        copy_(copy),
         hero_(fusion.hero().value()),
         batch_{dot.batch},
         m_{dot.lhs_free},
@@ -109,7 +160,10 @@ class MatmulSchedule {
                              {batch_.extent() * enabled_, depth_blocks_, panels_, tiling_.depth,
                               tiling_.tile_columns})),
         // A line of padding keeps the rows from falling into the same cache sets.
-        a_(loops.buffer("a", DType::F32, {tiling_.rows, tiling_.depth + kFloatsInLine})),
+        a_(loops.buffer("a", DType::F32,
+                        copy == Copy::RunsOfM
+                            ? Shape{tiling_.depth, tiling_.rows + kFloatsInLine}
+                            : Shape{tiling_.rows, tiling_.depth + kFloatsInLine})),
         c_(loops.buffer("c", DType::F32, {tiling_.rows, tiling_.columns + kFloatsInLine})) {}
 
   Body run() {
@@ -123,31 +177,14 @@ class MatmulSchedule {
  private:
   const tir::Kernel& hero_kernel() const { return *fusion_.traits(hero_).kernel; }
 
-  Indices locate(Indices indices, const SymInt& batch, const SymInt& m, const SymInt& n,
-                 const SymInt& k) const {
-    std::map<std::string, SymInt> values;
-    for (const SymInt& index : indices) {
-      if (const std::string* name = index.as_symbol()) values[*name] = 0;  // those of extent 1
-    }
-    batch_.locate(batch, values);
-    m_.locate(m, values);
-    n_.locate(n, values);
-    k_.locate(k, values);
-    for (SymInt& index : indices) index = index.substitute(values);
-    return indices;
-  }
-
-  Expr operand(const tir::Load& load, const SymInt& batch, const SymInt& m, const SymInt& n,
-               const SymInt& k) {
-    const size_t position = hero_kernel().input_index(load.buffer);
-    return tir::cast(DType::F32, fusion_.element(fusion_.node(hero_).operands[position],
-                                                 locate(load.indices, batch, m, n, k)));
+  Expr operand(const tir::Load& load, const Point& point) {
+    return tir::cast(DType::F32, element_of(fusion_, load, point));
   }
 
   bool b_is_row_major() {
     const Iter n = loops_.iter("n", n_.extent());
     const Iter k = loops_.iter("k", k_.extent());
-    const Expr element = operand(dot_.rhs, 0, 0, n.index(), k.index());
+    const Expr element = operand(dot_.rhs, n_.at(n.index()) | k_.at(k.index()));
     return loops_.contiguity(element, {n, k}, n) >= loops_.contiguity(element, {n, k}, k);
   }
 
@@ -168,7 +205,7 @@ class MatmulSchedule {
             return put(lane, tir::constant(DType::F32, 0));
           };
           const auto fill = [&](const SymInt& lane) {
-            return put(lane, operand(dot_.rhs, batch, 0, first + lane, k));
+            return put(lane, operand(dot_.rhs, batch_.at(batch) | n_.at(first + lane) | k_.at(k)));
           };
           if (!ragged) return Body{loops_.one_vector(lanes, fill)};
           return Body{loops_.one_vector(lanes, zero),
@@ -201,14 +238,6 @@ class MatmulSchedule {
 
     const auto multiply = [&](const SymInt& depth_block) {
       const SymInt depth = block_extent(k_.extent(), tiling_.depth, depth_block);
-      // Rows past the edge repeat the last one, and are never written out.
-      const auto copy_row = [&](const SymInt& i) {
-        return loops_.vectors(depth, [&](const SymInt& k) {
-          const SymInt m = min(first_row + i, m_.extent() - 1);
-          return Body{
-              store(a_, {i, k}, operand(dot_.lhs, batch, m, 0, depth_block * tiling_.depth + k))};
-        });
-      };
       const auto each_panel = [&](const SymInt& p) {
         const Indices panel{batch, depth_block,
                             column_block * (tiling_.columns / tiling_.tile_columns) + p};
@@ -218,20 +247,81 @@ class MatmulSchedule {
           return body;
         })};
       };
-      return Body{loops_.serial("i", tiles * tiling_.tile_rows, copy_row),
-                  loops_.serial("panel", ceildiv(columns, tiling_.tile_columns), each_panel)};
-    };
-    const auto write_row = [&](const SymInt& i) {
-      return loops_.vectors(columns, [&](const SymInt& j) {
-        const Indices at = locate(tir::indices_of(hero_kernel().only_block()->iters), batch,
-                                  first_row + i, column_block * tiling_.columns + j, 0);
-        const Expr total = tir::cast(hero_kernel().outputs[0].dtype, c_.at({i, j}));
-        return Body{store(out_, at, fusion_.epilogue(at, total))};
-      });
+      Body body = copy_a(batch_.at(batch), first_row, rows, depth_block * tiling_.depth, depth);
+      body.push_back(loops_.serial("panel", ceildiv(columns, tiling_.tile_columns), each_panel));
+      return body;
     };
     return {tir::stmt(tir::Allocate{a_, tir::Scope::Local}),
             tir::stmt(tir::Allocate{c_, tir::Scope::Local}),
-            loops_.serial("depth", depth_blocks_, multiply), loops_.serial("i", rows, write_row)};
+            loops_.serial("depth", depth_blocks_, multiply),
+            write_c(batch_.at(batch), first_row, rows, column_block * tiling_.columns, columns)};
+  }
+
+  Indices in_a(const SymInt& row, const SymInt& k) const {
+    return copy_ == Copy::RunsOfM ? Indices{k, row} : Indices{row, k};
+  }
+
+  // Fills whole tiles. The rows past the edge are never written out.
+  Body copy_a(const Point& batch, const SymInt& first_row, const SymInt& rows,
+              const SymInt& first_k, const SymInt& depth) {
+    const SymInt tiled_rows = ceildiv(rows, tiling_.tile_rows) * tiling_.tile_rows;
+    const Expr zero = tir::constant(DType::F32, 0);
+    // In whole vectors: the next run overwrites what the last of them writes too much.
+    const auto copy_run = [&](const Run& run, const Point& rest, const auto& place) {
+      const SymInt vectors = ceildiv(run.length, loops_.lanes());
+      return loops_.vectors(vectors * loops_.lanes(), [&](const SymInt& i) {
+        const Expr element = operand(dot_.lhs, batch | rest | run.at(i));
+        const Expr kept = tir::choose(tir::less(i, run.length), element, zero);
+        return Body{store(a_, place(run.offset + i), kept)};
+      });
+    };
+    if (copy_ == Copy::RunsOfM) {
+      const auto each_k = [&](const Run& run) {
+        return Body{loops_.serial("k", depth, [&](const SymInt& k) {
+          return copy_run(run, k_.at(first_k + k), [&](const SymInt& i) { return in_a(i, k); });
+        })};
+      };
+      const auto clear_row = [&](const SymInt& i) {
+        return Body{loops_.serial(
+            "k", depth, [&](const SymInt& k) { return Body{store(a_, in_a(rows + i, k), zero)}; })};
+      };
+      return {for_runs(loops_, m_, first_row, rows, each_k),
+              loops_.serial("i", tiled_rows - rows, clear_row)};
+    }
+    return {loops_.serial("i", tiled_rows, [&](const SymInt& i) {
+      const Point row = m_.at(min(first_row + i, m_.extent() - 1));
+      if (copy_ == Copy::Rows) {
+        return loops_.vectors(depth, [&](const SymInt& k) {
+          return Body{store(a_, in_a(i, k), operand(dot_.lhs, batch | row | k_.at(first_k + k)))};
+        });
+      }
+      return Body{for_runs(loops_, k_, first_k, depth, [&](const Run& run) {
+        return copy_run(run, row, [&](const SymInt& k) { return in_a(i, k); });
+      })};
+    })};
+  }
+
+  // In vectors along the result's innermost dimension.
+  Stmt write_c(const Point& batch, const SymInt& first_row, const SymInt& rows,
+               const SymInt& first_column, const SymInt& columns) {
+    const std::vector<Iter>& iters = hero_kernel().only_block()->iters;
+    const auto write = [&](const SymInt& i, const SymInt& j, const Point& row) {
+      const Indices at = locate(tir::indices_of(iters), batch | row | n_.at(first_column + j));
+      const Expr total = tir::cast(hero_kernel().outputs[0].dtype, c_.at({i, j}));
+      return Body{store(out_, at, fusion_.epilogue(at, total))};
+    };
+    if (m_.iters.back() != iters[innermost(out_.shape).value()]) {
+      return loops_.serial("i", rows, [&](const SymInt& i) {
+        return loops_.vectors(columns,
+                              [&](const SymInt& j) { return write(i, j, m_.at(first_row + i)); });
+      });
+    }
+    return for_runs(loops_, m_, first_row, rows, [&](const Run& run) {
+      return Body{loops_.serial("j", columns, [&](const SymInt& j) {
+        return loops_.vectors(run.length,
+                              [&](const SymInt& i) { return write(run.offset + i, j, run.at(i)); });
+      })};
+    });
   }
 
   // Each tile fetches its share of the next panel, so that the panel is at hand when its turn
@@ -268,7 +358,7 @@ class MatmulSchedule {
       return Body{each_element([&](const SymInt& i, const SymInt& j) {
         const Expr b = packed_.at({panel[0], panel[1], panel[2], k, j});
         return store(sums, {i, j},
-                     tir::call(tir::Prim::Fma, {a_.at({row + i, k}), b, sums.at({i, j})}));
+                     tir::call(tir::Prim::Fma, {a_.at(in_a(row + i, k)), b, sums.at({i, j})}));
       })};
     });
     const Stmt save = each_element([&](const SymInt& i, const SymInt& j) {
@@ -282,6 +372,7 @@ class MatmulSchedule {
   const tir::Buffer& out_;
   Loops& loops_;
   const tir::Contraction& dot_;
+  Copy copy_;
   Value hero_;
   Merged batch_, m_, n_, k_;
   Tiling tiling_;
@@ -300,16 +391,20 @@ std::optional<Body> schedule_matmul(Composer& fusion, const tir::Buffer& out, Lo
       dot->lhs_free.empty() || dot->rhs_free.empty()) {
     return std::nullopt;
   }
-  if (dot->lhs_free.back() == hero.only_block()->iters[innermost(out.shape).value()]) {
+  const bool lhs_slides = slides(fusion, loops, dot->lhs, dot->lhs_free, *dot);
+  const bool rhs_slides = slides(fusion, loops, dot->rhs, dot->rhs_free, *dot);
+  const Iter& inner = hero.only_block()->iters[innermost(out.shape).value()];
+  if (!lhs_slides && (rhs_slides || dot->lhs_free.back() == inner)) {
     std::swap(dot->lhs, dot->rhs);
     std::swap(dot->lhs_free, dot->rhs_free);
   }
+  const Copy copy = lhs_slides || rhs_slides ? arrange_windows(fusion, loops, *dot) : Copy::Rows;
   // Where the number of rows is known only at a call, both schedules are kept, and one has no
   // tasks.
   const SymInt rows = product(tir::extents_of(dot->lhs_free));
   const SymInt tiled = loops.facts().simplify(min(max(rows - kSkinnyRows, 0), 1));
   if (tiled == 0) return std::nullopt;
-  Body body = MatmulSchedule(fusion, out, loops, *dot, tiled).run();
+  Body body = MatmulSchedule(fusion, out, loops, *dot, copy, tiled).run();
   if (tiled != 1) body.push_back(schedule_reduction(fusion, out, loops, 1 - tiled).value());
   return body;
 }

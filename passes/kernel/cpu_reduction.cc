@@ -11,6 +11,7 @@ using tir::Iter;
 
 // Rows that are added in one pass over the running totals; each is a stream for the prefetcher.
 constexpr int64_t kRowsAtOnce = 8;
+constexpr int64_t kMaxWindow = 512;
 
 class ReductionSchedule {
  public:
@@ -29,7 +30,7 @@ class ReductionSchedule {
 
     const std::optional<size_t> kept = innermost(out_.shape);
     const std::optional<size_t> reduced = innermost(tir::extents_of(reduction_.iters));
-    if (!reduced) return std::nullopt;
+    if (!reduced || (kept && enabled_ == 1 && is_window(*kept, *reduced))) return std::nullopt;
     iters.insert(iters.end(), reduction_.iters.begin(), reduction_.iters.end());
     const bool by_columns =
         kept && loops_.contiguity(reduction_.body, iters, kept_[*kept]) >
@@ -39,6 +40,13 @@ class ReductionSchedule {
 
  private:
   DType dtype() const { return reduction_.body.dtype(); }
+
+  // A few terms in short rows, as in pooling, are best combined within each vector of the result.
+  bool is_window(size_t kept, size_t reduced) const {
+    const int64_t row = loops_.typical(reduction_.iters[reduced].extent);
+    return row < loops_.lanes() && row <= loops_.typical(kept_[kept].extent) &&
+           loops_.typical(product(tir::extents_of(reduction_.iters))) <= kMaxWindow;
+  }
 
   // The term for the element `at` of the result, with some of the reduced iterators fixed.
   Expr term(const Indices& at, std::map<std::string, SymInt> fixed) const {

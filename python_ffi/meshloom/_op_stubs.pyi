@@ -51,10 +51,14 @@ class BuilderOps:
         """A tensor given in the program."""
     def convert(self, x: Operand, /, dtype: DTypeLike, *, types: Types = ()) -> Value:
         """Each element as another type."""
+    def convolution(self, x: Operand, y: Operand, /, layout: str, stride: Ints | None = None, low: Ints | None = None, high: Ints | None = None, dilation: Ints | None = None, base_dilation: Ints | None = None, feature_groups: Int | None = None, batch_groups: Int | None = None, dtype: DTypeLike | None = None, *, types: Types = ()) -> Value:
+        """Slides the second operand over the first: `layout="NHWC,HWIO->NHWC"`."""
     def copy(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operand itself."""
     def cos(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `cos` on each element."""
+    def cumulative(self, /, *operands: Operand | Region, dim: Int | None = None, reducer: str | None = None, reverse: Int | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Running totals along `dim`: by `reducer` (sum), or by a region from a scalar."""
     def dim_value(self, /, dim: Int, dtype: DTypeLike, *, types: Types = ()) -> Value:
         """A size, which may be symbolic, as a scalar."""
     def div(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
@@ -129,6 +133,8 @@ class BuilderOps:
         """The operation `not` on each element."""
     def or_(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `or` on each element."""
+    def pad(self, x: Operand, y: Operand, /, low: Ints, high: Ints, interior: Ints | None = None, *, types: Types = ()) -> Value:
+        """Puts the second operand before, after and between elements of the first."""
     def popcount(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `popcount` on each element."""
     def pow(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
@@ -153,6 +159,8 @@ class BuilderOps:
         """The region gives the first operands anew, `count` times."""
     def reshape(self, x: Operand, /, shape: Ints, *, types: Types = ()) -> Value:
         """The same elements in row-major order, with another shape."""
+    def reverse(self, x: Operand, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The elements in the opposite order along each of `dims`."""
     def rms_norm(self, x: Operand, y: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
         """Divides by the root mean square of the last dimension; then a gain."""
     def round_even(self, x: Operand, /, *, types: Types = ()) -> Value:
@@ -195,6 +203,8 @@ class BuilderOps:
         """Reorders dimensions: dimension d of the result is the operand's `perm[d]`."""
     def while_(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """While the first region gives true, the second gives the first operands anew."""
+    def windows(self, x: Operand, y: Operand, /, size: Ints, stride: Ints | None = None, low: Ints | None = None, high: Ints | None = None, dilation: Ints | None = None, base_dilation: Ints | None = None, *, types: Types = ()) -> Value:
+        """Sliding windows; each whose `size` is not 1 adds a dimension at the end."""
     def xor(self, x: Operand, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `xor` on each element."""
 
@@ -229,10 +239,14 @@ class ValueOps:
         """Joins the operands along `dim`."""
     def convert(self, /, dtype: DTypeLike, *, types: Types = ()) -> Value:
         """Each element as another type."""
+    def convolution(self, y: Operand, /, layout: str, stride: Ints | None = None, low: Ints | None = None, high: Ints | None = None, dilation: Ints | None = None, base_dilation: Ints | None = None, feature_groups: Int | None = None, batch_groups: Int | None = None, dtype: DTypeLike | None = None, *, types: Types = ()) -> Value:
+        """Slides the second operand over the first: `layout="NHWC,HWIO->NHWC"`."""
     def copy(self, /, *, types: Types = ()) -> Value:
         """The operand itself."""
     def cos(self, /, *, types: Types = ()) -> Value:
         """The operation `cos` on each element."""
+    def cumulative(self, /, *operands: Operand | Region, dim: Int | None = None, reducer: str | None = None, reverse: Int | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Running totals along `dim`: by `reducer` (sum), or by a region from a scalar."""
     def div(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `div` on each element."""
     def dot(self, y: Operand, /, spec: str, dtype: DTypeLike | None = None, *, types: Types = ()) -> Value:
@@ -297,6 +311,8 @@ class ValueOps:
         """The operation `not` on each element."""
     def or_(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `or` on each element."""
+    def pad(self, y: Operand, /, low: Ints, high: Ints, interior: Ints | None = None, *, types: Types = ()) -> Value:
+        """Puts the second operand before, after and between elements of the first."""
     def popcount(self, /, *, types: Types = ()) -> Value:
         """The operation `popcount` on each element."""
     def pow(self, y: Operand, /, *, types: Types = ()) -> Value:
@@ -321,6 +337,8 @@ class ValueOps:
         """The region gives the first operands anew, `count` times."""
     def reshape(self, /, shape: Ints, *, types: Types = ()) -> Value:
         """The same elements in row-major order, with another shape."""
+    def reverse(self, /, dims: Ints, *, types: Types = ()) -> Value:
+        """The elements in the opposite order along each of `dims`."""
     def rms_norm(self, y: Operand, /, epsilon: float | None = None, *, types: Types = ()) -> Value:
         """Divides by the root mean square of the last dimension; then a gain."""
     def round_even(self, /, *, types: Types = ()) -> Value:
@@ -363,5 +381,7 @@ class ValueOps:
         """Reorders dimensions: dimension d of the result is the operand's `perm[d]`."""
     def while_(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """While the first region gives true, the second gives the first operands anew."""
+    def windows(self, y: Operand, /, size: Ints, stride: Ints | None = None, low: Ints | None = None, high: Ints | None = None, dilation: Ints | None = None, base_dilation: Ints | None = None, *, types: Types = ()) -> Value:
+        """Sliding windows; each whose `size` is not 1 adds a dimension at the end."""
     def xor(self, y: Operand, /, *, types: Types = ()) -> Value:
         """The operation `xor` on each element."""

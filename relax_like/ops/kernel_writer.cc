@@ -81,9 +81,14 @@ SymInt KernelWriter::let_index(const std::string& hint, const Expr& value) {
   return SymInt::symbol(let(hint, tir::cast(DType::I64, value)).as<tir::Variable>()->name);
 }
 
-tir::Buffer KernelWriter::cell(const std::string& hint, const Expr& initial) {
-  tir::Buffer buffer{names_.fresh(hint), initial.dtype(), {}};
+tir::Buffer KernelWriter::local(const std::string& hint, DType dtype, Shape shape) {
+  tir::Buffer buffer{names_.fresh(hint), dtype, std::move(shape)};
   kernel_.body.push_back(tir::stmt(tir::Allocate{buffer, tir::Scope::Local}));
+  return buffer;
+}
+
+tir::Buffer KernelWriter::cell(const std::string& hint, const Expr& initial) {
+  tir::Buffer buffer = local(hint, initial.dtype(), {});
   store(buffer, {}, initial);
   return buffer;
 }

@@ -37,6 +37,7 @@ class KernelWriter {
 
   tir::Expr let(const std::string& hint, const tir::Expr& value);
   SymInt let_index(const std::string& hint, const tir::Expr& value);
+  tir::Buffer local(const std::string& hint, DType dtype, Shape shape);  // the task's own
   // A scalar of the task's own, which can be stored to.
   tir::Buffer cell(const std::string& hint, const tir::Expr& initial);
   void store(const tir::Buffer& buffer, Indices at, tir::Expr value);

@@ -67,6 +67,24 @@ const OpDef kTranspose{
         },
 };
 
+const OpDef kReverse{
+    .name = "reverse",
+    .summary = "The elements in the opposite order along each of `dims`.",
+    .arity = 1,
+    .attrs = {{"dims", AttrKind::Ints}},
+    .infer = [](const OpCall& call) -> std::vector<Type> {
+      call.dimensions("dims", call.operands[0].rank());
+      return {call.operands[0].plain()};
+    },
+    .compute =
+        [](const OpCall& call, Indices at) {
+          for (const int64_t d : call.dimensions("dims", at.size())) {
+            at[d] = call.operands[0].shape[d] - 1 - at[d];
+          }
+          return call.input(0).at(at);
+        },
+};
+
 Extents strides_of(const OpCall& call) {
   return call.has("stride") ? call.integers("stride") : Extents(call.operands[0].rank(), 1);
 }
@@ -153,7 +171,7 @@ const OpDef kConcatenate{
         },
 };
 
-const RegisterOps kRegister{&kBroadcast, &kTranspose, &kSlice, &kConcatenate};
+const RegisterOps kRegister{&kBroadcast, &kTranspose, &kReverse, &kSlice, &kConcatenate};
 
 }  // namespace
 }  // namespace meshloom

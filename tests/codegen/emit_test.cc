@@ -132,7 +132,7 @@ constexpr std::array kScalarKernels = {
     R"(kernel @not_vectors(x: f32[n], ids: i32[$W]) -> (y: f32[5 * $W]) {
       for %t < 1 parallel {
         register r: f32[$W]
-        for %l < $W vector($W) { y[%l] = %l < n ? x[%l] : 0 }
+        for %l < $W vector($W) { y[%l] = %l < n ? x[%l] : f32(ids[%l]) }
         for %l < $W vector($W) { let %row = i64(ids[%l]); y[$W + %l] = x[mod(%row, n)] }
         for %l < $W vector($W) { r[%l] = f32(f64(ids[%l]) * 0.5) }
         for %l < $W vector($W) { y[2 * $W + %l] = sum(%k < %l) r[%k] }
