@@ -100,7 +100,7 @@ bool Sharding::is_replicated() const {
 }
 
 bool Sharding::can_take(const Axis& axis) const {
-  return !conflicts(partial, axis) &&
+  return !conflicts(partial, axis) && !conflicts(forbidden, axis) &&
          std::ranges::none_of(dims, [&](const Dim& dim) { return conflicts(dim.axes, axis); });
 }
 
@@ -129,17 +129,30 @@ void Sharding::check(size_t rank) const {
   };
   for (const Dim& dim : dims) take(dim.axes);
   take(partial);
+  take(forbidden);
 }
 
 std::string Sharding::str() const {
   std::string text = fmt::format("@{}[{}]", spell(mesh->name), join(dims, ", ", dim_text));
   if (!partial.empty()) text += fmt::format(" partial({}: {})", name_of(reducer), join(partial));
+  if (!forbidden.empty()) text += fmt::format(" replicated({})", join(forbidden));
+  if (std::ranges::any_of(dims, &Dim::priority)) {
+    text += fmt::format(" priority({})", join(dims, ", ", [](const Dim& dim) { return std::to_string(dim.priority); }));
+  }
   return text;
 }
 
 bool Sharding::operator==(const Sharding& other) const {
   return (mesh == other.mesh || *mesh == *other.mesh) && dims == other.dims &&
-         partial == other.partial && (partial.empty() || reducer == other.reducer);
+         partial == other.partial && (partial.empty() || reducer == other.reducer) &&
+         forbidden == other.forbidden;
+}
+
+Sharding part_along(Sharding layout, const Axes& axes) {
+  const auto is_other = [&](const Axis& axis) { return !conflicts(axes, axis); };
+  for (Sharding::Dim& dim : layout.dims) std::erase_if(dim.axes, is_other);
+  std::erase_if(layout.partial, is_other);
+  return layout;
 }
 
 }  // namespace meshloom

@@ -63,6 +63,7 @@ struct Sharding {
   struct Dim {
     Axes axes;
     bool open = false;  // in an annotation, `?` or `(x, ?)`: propagation may append axes
+    int priority = 0;   // in an annotation: it spreads only after all those with a lower number
     bool operator==(const Dim&) const = default;
   };
 
@@ -71,11 +72,12 @@ struct Sharding {
   // The tensor is the reduction of what the devices along these axes hold.
   Axes partial;
   Reducer reducer = Reducer::Sum;  // Sum when nothing is partial
+  Axes forbidden;                  // in an annotation, `replicated(x)`: propagation may not add them
 
   static Sharding replicated(MeshPtr mesh, size_t rank);
 
   bool is_replicated() const;
-  bool can_take(const Axis& axis) const;  // no dimension or pending reduction conflicts with it
+  bool can_take(const Axis& axis) const;  // it is not forbidden, and conflicts with no axis in use
   Shape shard_shape(const Shape& global) const;
   runtime::Layout layout() const;
   void check(size_t rank) const;  // throws an Error on a wrong rank or an axis used twice
@@ -83,5 +85,8 @@ struct Sharding {
   std::string str() const;
   bool operator==(const Sharding& other) const;
 };
+
+// `layout` with only the axes that are among `axes`, or are parts of them.
+Sharding part_along(Sharding layout, const Axes& axes);
 
 }  // namespace meshloom

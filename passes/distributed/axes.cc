@@ -23,6 +23,7 @@ Sharding in_pieces(Sharding layout) {
   for (Sharding::Dim& dim : layout.dims) dim.axes = in_pieces(dim.axes);
   std::ranges::sort(layout.partial, std::greater(), &Axis::stride);
   layout.partial = in_pieces(layout.partial);
+  layout.forbidden = in_pieces(layout.forbidden);
   if (layout.partial.empty()) layout.reducer = Reducer::Sum;
   return layout;
 }
@@ -45,6 +46,7 @@ Axes merged(const Axes& axes) {
 Sharding merged(Sharding layout) {
   for (Sharding::Dim& dim : layout.dims) dim.axes = merged(dim.axes);
   layout.partial = merged(layout.partial);
+  layout.forbidden = merged(layout.forbidden);
   return layout;
 }
 

@@ -2,10 +2,13 @@
 // is split, so this pass makes no choices.
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 #include <utility>
 
 #include "passes/distributed/axes.h"
+#include "passes/distributed/call_key.h"
 #include "passes/distributed/local_block.h"
+#include "tir/linearity.h"
 #include "passes/distributed/shard_ops.h"
 #include "passes/distributed/shifted_slices.h"
 #include "passes/distributed/stage.h"
@@ -60,6 +63,8 @@ class Lowering {
                                           const std::vector<Value>& operands) {
     if (is_lowered(node)) return {};
     if (const auto done = slices_.find(&node); done != slices_.end()) return {{done->second}};
+    FunctionPtr& known = regions_[key_of(function_, node)];
+    if (known) return builder.add(kLocal, operands, {}, function_.types_of(node.results), {known});
     const OpCall call = OpCall::of(function_, node);
     const tir::FactorRule rule = rule_of(call);
     const Split split = split_of(node, rule);
@@ -67,10 +72,15 @@ class Lowering {
       lower_slices(builder, node, operands[0], position_of(rule.operands[0], f));
       return {{slices_.at(&node)}};
     }
-    return add_local(builder, operands, call.results, node.location,
-                     [&](Builder& region, const std::vector<Value>& shards) {
-                       return compute_shard(region, node, split, shards);
-                     });
+    // Equal nodes share the region, so its ops have no location but that of the node around them.
+    std::vector<Value> results = located_at(node.location, [&] {
+      return add_local(builder, operands, call.results, {},
+                       [&](Builder& region, const std::vector<Value>& shards) {
+                         return compute_shard(region, node, split, shards);
+                       });
+    });
+    known = builder.producer(results[0])->regions[0];
+    return results;
   }
 
  private:
@@ -86,9 +96,25 @@ class Lowering {
     return narrow_rule(factor_rule(call), layouts);
   }
 
+  // What is pending on the operands, if the op lets it ride.
+  Split::Pending pending_on(const OpCall& call) const {
+    Split::Pending pending;
+    for (const Type& type : call.operands) {
+      pending.operands.push_back(!type.sharding->partial.empty());
+      if (!pending.operands.back()) continue;
+      pending.axes = layout_of(type).partial;
+      pending.reducer = type.sharding->reducer;
+    }
+    const tir::KernelPtr kernel = pending.axes.empty() ? nullptr : kernel_of(call);
+    const std::vector<bool> any_divisor(call.operands.size(), true);
+    const bool rides = kernel && tir::is_linear(*kernel, pending.reducer, pending.operands, any_divisor);
+    return rides ? pending : Split::Pending();
+  }
+
   Split split_of(const Node& node, const tir::FactorRule& rule) const {
     const OpCall call = OpCall::of(function_, node);
     Split split(mesh_, rule);
+    split.pending = pending_on(call);
     for (size_t i = 0; i < call.operands.size(); ++i) {
       split.follow(rule.operands[i], layout_of(call.operands[i]), facts_);
     }
@@ -169,6 +195,7 @@ class Lowering {
   const Facts facts_;
   std::vector<std::vector<const Node*>> readers_;  // of each value, the ops that take it alone
   std::map<const Node*, Value> slices_;            // those that are lowered already
+  std::unordered_map<std::string, FunctionPtr> regions_;  // by key
 };
 
 FunctionPtr lower_global_view_to_local_view(const Function& function, const Module& module) {

@@ -30,16 +30,24 @@ void Split::follow(const std::vector<int>& dims, const Sharding& layout, const F
     const Axes wanted = usable_prefix(rule->factors[dims[d]], layout.dims[d].axes, facts);
     if (!starts_with(wanted, held)) continue;
     for (const Axis& axis : after(wanted, held.size())) {
-      if (std::ranges::any_of(axes, [&](const Axes& used) { return conflicts(used, axis); })) break;
+      if (uses(axis)) break;
       held.push_back(axis);
     }
   }
 }
 
-Sharding Split::operand_layout(size_t i) const { return layout_of(*this, rule->operands[i]); }
+Sharding Split::operand_layout(size_t i) const {
+  Sharding layout = layout_of(*this, rule->operands[i]);
+  if (pending.axes.empty() || !pending.operands[i]) return layout;
+  layout.partial = pending.axes;
+  layout.reducer = pending.reducer;
+  return layout;
+}
 
 Sharding Split::result_layout(size_t i) const {
   Sharding layout = layout_of(*this, rule->results[i]);
+  layout.partial = pending.axes;
+  layout.reducer = pending.reducer;
   for (size_t f = 0; f < axes.size(); ++f) {
     const tir::Factor& factor = rule->factors[f];
     if (axes[f].empty() || (factor.kind != Kind::Reduction && factor.kind != Kind::Lookup))
@@ -48,6 +56,20 @@ Sharding Split::result_layout(size_t i) const {
     layout.reducer = factor.reducer;
   }
   return layout.partial.empty() ? layout : in_pieces(layout);
+}
+
+bool Split::uses(const Axis& axis) const {
+  return conflicts(pending.axes, axis) ||
+         std::ranges::any_of(axes, [&](const Axes& used) { return conflicts(used, axis); });
+}
+
+bool Split::reduces_one_way() const {
+  for (size_t f = 0; f < axes.size() && !pending.axes.empty(); ++f) {
+    const tir::Factor& factor = rule->factors[f];
+    const bool reduces = factor.kind == Kind::Reduction || factor.kind == Kind::Lookup;
+    if (reduces && !axes[f].empty() && factor.reducer != pending.reducer) return false;
+  }
+  return true;
 }
 
 bool Split::is_whole() const { return std::ranges::all_of(axes, &Axes::empty); }

@@ -14,6 +14,14 @@ struct Split {
   const tir::FactorRule* rule;
   std::vector<Axes> axes;  // of each factor
 
+  // A reduction that is pending on some operands, and stays so on the results.
+  struct Pending {
+    Axes axes;
+    Reducer reducer = Reducer::Sum;
+    std::vector<bool> operands;
+  };
+  Pending pending;
+
   Split(MeshPtr on, const tir::FactorRule& by);  // splits nothing
 
   // Extends the factors of `dims` towards `layout`, as far as the axes are unused and divide what
@@ -23,6 +31,8 @@ struct Split {
   Sharding operand_layout(size_t i) const;
   Sharding result_layout(size_t i) const;  // partial over the split reductions and lookups
 
+  bool uses(const Axis& axis) const;  // or one that conflicts with it
+  bool reduces_one_way() const;       // all that is pending on the results has one reducer
   bool is_whole() const;
   int find_split(tir::Factor::Kind kind) const;  // the first such factor with axes, or kNoFactor
 

@@ -9,7 +9,11 @@
 
 namespace meshloom::distributed {
 
-// A stage that transforms each function, and leaves a module with no mesh as it is.
+// The body of a pass over the functions that have global types. With no mesh, it changes nothing.
+std::function<Module(const Module&, const PassContext&)> for_each_global_function(
+    FunctionTransform transform);
+
+// A stage with such a body, and no options.
 Pass sharding_stage(std::string name, std::string summary, std::vector<std::string> needs,
                     std::function<FunctionPtr(const Function&, const Module&)> transform);
 

@@ -11,11 +11,13 @@ from ._module import Module, load, parse, structural_equal
 from ._plugins import load_plugin
 from ._types import Mesh, Sharding, Type
 from ._value import Value
+from ._warnings import CompileWarning
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Builder",
+    "CompileWarning",
     "Dim",
     "Error",
     "Executable",

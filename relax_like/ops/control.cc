@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "relax_like/ops/structural.h"
+
 namespace meshloom {
 namespace {
 
@@ -85,9 +87,12 @@ const OpDef kCase{
 
 const RegisterOps kRegisterControl{&kWhile, &kRepeat, &kCase};
 
+bool has_bodies(const Node& node) {
+  return is_control_flow(*node.op) || (node.op == &kLocal && node.attrs.contains("over"));
+}
+
 FunctionPtr map_bodies(const Function& function,
                        const std::function<FunctionPtr(const Function&)>& transform) {
-  const auto has_bodies = [](const Node& node) { return is_control_flow(*node.op); };
   if (std::ranges::none_of(function.nodes, has_bodies)) return transform(function);
   Function outer = function;
   for (Node& node : outer.nodes) {

@@ -18,7 +18,10 @@ extern const OpDef kCase;  // a region for each value of the first operand; the 
 inline bool is_loop(const OpDef& op) { return &op == &kWhile || &op == &kRepeat; }
 inline bool is_control_flow(const OpDef& op) { return is_loop(op) || &op == &kCase; }
 
-// Applies `transform` to each region of a loop or a branch, innermost first, and then to
+// Whether the regions of `node` hold ordinary graph code: a loop, a branch or a partly manual `local`.
+bool has_bodies(const Node& node);
+
+// Applies `transform` to each such region, innermost first, and then to
 // `function`.
 FunctionPtr map_bodies(const Function& function,
                        const std::function<FunctionPtr(const Function&)>& transform);

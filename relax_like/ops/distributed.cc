@@ -1,6 +1,7 @@
 #include "relax_like/ops/distributed.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 namespace meshloom {
@@ -9,6 +10,10 @@ namespace {
 std::vector<Type> declared_layout(const OpCall& call) {
   if (call.results.empty() || !call.results[0].sharding) {
     fail("it needs a result type with a sharding, such as `: f32[8] on @mesh[x]`");
+  }
+  constexpr std::array kFlows = {"both", "forward", "backward", "none"};
+  if (call.has("flow") && std::ranges::count(kFlows, call.attr<std::string>("flow")) == 0) {
+    fail("flow must be one of {}, not {}", join(kFlows), call.attr<std::string>("flow"));
   }
   return {call.operands[0].plain()};
 }
@@ -109,6 +114,7 @@ const OpDef kAnnotateSharding{
     .name = "annotate_sharding",
     .summary = "Asks for the operand in the declared layout, and lets that layout propagate.",
     .arity = 1,
+    .attrs = {{"group", AttrKind::Int, true}, {"flow", AttrKind::String, true}},
     .infer = declared_layout,
 };
 

@@ -6,7 +6,8 @@
 
 namespace meshloom {
 
-// These two take the layout from their declared type.
+// These two take the layout from their declared type. Annotations with one `group` share a layout,
+// and `flow` says which way layouts propagate through one: both, forward, backward or none.
 extern const OpDef kAnnotateSharding;
 extern const OpDef kRedistribute;
 

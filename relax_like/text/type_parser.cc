@@ -78,6 +78,20 @@ void parse_partial(Lexer& lexer, Sharding& sharding) {
   lexer.expect(")");
 }
 
+void parse_priorities(Lexer& lexer, Sharding& sharding) {
+  lexer.expect("(");
+  for (Sharding::Dim& dim : sharding.dims) {
+    if (&dim != sharding.dims.data()) lexer.expect(",");
+    const Location where = lexer.peek().location;
+    const int64_t priority = parse_integer(lexer);
+    dim.priority = static_cast<int>(priority);
+    if (dim.priority < 0 || dim.priority != priority) {
+      fail_at(where, "expected a small priority of at least 0, found {}", priority);
+    }
+  }
+  lexer.expect(")");
+}
+
 }  // namespace
 
 Mesh parse_mesh(Lexer& lexer, std::string name) {
@@ -121,6 +135,10 @@ Sharding parse_sharding(Lexer& lexer, const Module& module, std::optional<size_t
             "expected an entry for each dimension, found placements, which need a whole type");
   }
   if (lexer.accept("partial")) parse_partial(lexer, sharding);
+  if (lexer.accept("replicated")) {
+    lexer.list("(", ")", [&] { sharding.forbidden.push_back(parse_axis(lexer, mesh)); });
+  }
+  if (lexer.accept("priority")) parse_priorities(lexer, sharding);
   located_at(where, [&] { sharding.check(rank.value_or(sharding.dims.size())); });
   return sharding;
 }
