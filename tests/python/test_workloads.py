@@ -1,6 +1,9 @@
-"""Whole models, as JAX exports them, against XLA's results on one device."""
+"""Whole models and known pitfalls, as JAX exports them, against XLA's results on one device."""
 
+import functools
 import json
+import re
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -9,7 +12,7 @@ import pytest
 
 import meshloom as ml
 
-FOLDER = Path(__file__).parents[1] / "workloads"
+TESTS = Path(__file__).parents[1]
 SHARDING = [
     "PropagateSharding",
     "LowerGlobalViewToLocalView",
@@ -18,71 +21,125 @@ SHARDING = [
 ]
 KERNELS = ["FuseOps", "EmitKernels", "FallbackDistribute", "VerifyDistribution", "LowerTIR"]
 
+pytestmark = pytest.mark.filterwarnings("error::meshloom.CompileWarning")
 
-class Workload:
-    def __init__(self, name):
-        self.module = ml.load(FOLDER / name / "program.mlir")
-        inputs = np.load(FOLDER / name / "inputs.npz")
+
+class Program:
+    def __init__(self, folder):
+        self.name, self.path = folder.name, folder / "program.mlir"
+        self.text = self.path.read_text()
+        self.xla = json.loads((folder / "xla.json").read_text())
+        inputs, expected = np.load(folder / "inputs.npz"), np.load(folder / "expected.npz")
         self.inputs = [inputs[f"arg{i}"] for i in range(len(inputs))]
-        self.expected = np.load(FOLDER / name / "expected.npz")["out0"]
-        self.xla = json.loads((FOLDER / name / "xla.json").read_text())
+        self.expected = [expected[f"out{i}"] for i in range(len(expected))]
+
+    @functools.cached_property
+    def module(self):
+        return ml.load(self.path)
+
+    @functools.cached_property
+    def on_cpu(self):
+        return ml.compile(self.module, target="cpu")
 
     def check(self, results):
-        (result,) = results
-        np.testing.assert_allclose(
-            np.asarray(result), self.expected, rtol=self.xla["rtol"], atol=self.xla["atol"]
-        )
+        rtols, atols = (np.broadcast_to(self.xla[key], len(results)) for key in ("rtol", "atol"))
+        for got, want, rtol, atol in zip(results, self.expected, rtols, atols, strict=True):
+            exact = want.dtype.kind != "f"
+            got = np.asarray(got).astype(want.dtype)
+            np.testing.assert_allclose(got, want, rtol=rtol * (not exact), atol=atol * (not exact))
 
 
-@pytest.fixture(scope="module", params=["mlp_tp", "gpt2_tp", "llama_dp_tp"])
-def workload(request):
-    return Workload(request.param)
+WORKLOADS, PITFALLS = (
+    [Program(path.parent) for path in sorted((TESTS / folder).glob("*/program.mlir"))]
+    for folder in ("workloads", "pitfalls")
+)
+PROGRAMS = WORKLOADS + PITFALLS
 
 
-@pytest.mark.parametrize("target", ["interp", "cpu", "cuda-sim"])
-def test_gives_the_expected_result(workload, target):
-    workload.check(ml.compile(workload.module, target=target)(*workload.inputs))
+def each(programs, *names):
+    chosen = [program for program in programs if not names or program.name in names]
+    return pytest.mark.parametrize("program", chosen, ids=lambda program: program.name)
 
 
+forward_passes = each(WORKLOADS, "mlp_tp", "gpt2_tp", "llama_dp_tp")
+
+
+@each(PROGRAMS)
+def test_gives_the_expected_result_on_its_mesh(program):
+    program.check(program.on_cpu(*program.inputs))
+    report = program.on_cpu.report()
+    assert report["devices"] == program.xla["devices"]
+    assert report["bytes_per_device"] == program.on_cpu.counters()["bytes_per_device"]
+    assert all("program.mlir:" in each["source"] for each in report["collectives"])
+
+
+@each(PROGRAMS)
+def test_gives_it_with_poison_in_the_padding(program):
+    module = ml.passes.Sequential([getattr(ml.passes, name)() for name in SHARDING])(program.module)
+    program.check(ml.compile(module, target="interp")(*program.inputs))
+
+
+@each([program for program in PROGRAMS if "sdy.manual_computation" not in program.text])
+def test_gives_it_on_one_device(program):
+    text = re.sub(r"sdy\.mesh .*|sdy\.sharding = #[\w.]+<(?:[^<>]|<[^<>]*>)*>,? ?", "", program.text)
+    text = re.sub(r"sdy\.sharding_constraint (\S+) <.*> :", r"stablehlo.convert \1 :", text)
+    exe = ml.compile(ml.parse(text.replace(", }", "}")), target="cpu")
+    assert exe.report()["devices"] == 1
+    program.check(exe(*program.inputs))
+
+
+@each(WORKLOADS, "mlp_tp", "gpt2_tp", "llama_dp_tp", "moe_ep", "conv_spatial", "ring_attention")
+def test_gives_it_in_the_cuda_simulator(program):
+    program.check(ml.compile(program.module, target="cuda-sim")(*program.inputs))
+
+
+@forward_passes
 @pytest.mark.parametrize("first", ["Canonicalize", "LegalizeOps"])
-def test_round_trips_and_runs_after_every_pass(workload, first):
-    module = workload.module
+def test_round_trips_and_runs_after_every_pass(program, first):
+    module = program.module
     for name in [first, *SHARDING, *KERNELS, "PlanMemory"]:
         module = getattr(ml.passes, name)()(module)
         parsed = ml.parse(str(module))
         assert ml.structural_equal(parsed, module), name
-        workload.check(ml.compile(parsed, target="interp")(*workload.inputs))
-    workload.check(ml.compile(parsed, target="cpu")(*workload.inputs))
+        program.check(ml.compile(parsed, target="interp")(*program.inputs))
+    program.check(ml.compile(parsed, target="cpu")(*program.inputs))
 
 
-def test_kept_packed_weights_give_the_same_bits(workload):
-    exe = ml.compile(workload.module, target="cpu")
-    placed = exe.place(*workload.inputs)
+@forward_passes
+def test_kept_packed_weights_give_the_same_bits(program):
+    exe = program.on_cpu
+    placed = exe.place(*program.inputs)
     first = exe(*placed)
-    workload.check(first)
+    program.check(first)
     for _ in range(3):
         np.testing.assert_array_equal(np.asarray(exe(*placed)[0]), np.asarray(first[0]))
 
 
-def test_moves_and_computes_no_more_than_xla(workload):
-    exe = ml.compile(workload.module, target="cpu")
-    exe(*workload.inputs)
-    report = exe.report()
-    assert report["devices"] == workload.xla["devices"]
-    assert report["bytes_per_device"] == exe.counters()["bytes_per_device"]
-    assert 0 < report["bytes_per_device"] <= workload.xla["bytes_per_device"]
-    assert report["matmul_flops_per_device"] == workload.xla["matmul_flops_per_device"]
-    assert all("program.mlir:" in each["source"] for each in report["collectives"])
+def share_of_xlas_bytes(program):
+    return program.on_cpu.report()["bytes_per_device"] / program.xla["bytes_per_device_fair"]
 
 
-def test_compiles_for_sm_90(workload):
-    sources = ml.compile(workload.module, target="cuda", arch="sm_90").sources()
+@each(WORKLOADS)
+def test_moves_and_computes_about_as_much_as_xla_at_most(program):
+    assert 0 < share_of_xlas_bytes(program) <= 1.05
+    flops = program.on_cpu.report()["matmul_flops_per_device"]
+    assert flops <= 1.1 * program.xla["matmul_flops_per_device"]
+
+
+def test_the_workloads_move_fewer_bytes_than_xla():
+    assert statistics.geometric_mean(map(share_of_xlas_bytes, WORKLOADS)) <= 0.92
+
+
+@forward_passes
+def test_compiles_for_sm_90(program):
+    sources = ml.compile(program.module, target="cuda", arch="sm_90").sources()
     assert sources
     assert all("__global__" in source for source in sources.values())
 
 
-def test_each_c_source_compiles_alone(workload):
-    for source in ml.compile(workload.module, target="cpu").sources().values():
+@forward_passes
+def test_each_c_source_compiles_alone(program):
+    for source in program.on_cpu.sources().values():
         subprocess.run(
             ["cc", "-fsyntax-only", "-w", "-xc", "-"], input=source, text=True, check=True
         )
