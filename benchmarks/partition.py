@@ -53,7 +53,12 @@ def transformer(layers: int) -> ml.Module:
 def measure(layers: int) -> tuple[int, int, float, float]:
     """The ops, the collectives, the seconds and the megabytes."""
     p = ml.passes
-    stages = p.PropagateSharding, p.LowerGlobalViewToLocalView, p.LegalizeRedistribute, p.LowerDistIR
+    stages = (
+        p.PropagateSharding,
+        p.LowerGlobalViewToLocalView,
+        p.LegalizeRedistribute,
+        p.LowerDistIR,
+    )
     partition = p.Sequential([stage() for stage in stages])
     module = transformer(layers)
     seconds = []
@@ -71,7 +76,9 @@ def main() -> None:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for layers in (24, 48, 96, 192):
             ops, collectives, seconds, megabytes = pool.apply(measure, (layers,))
-            table.add_row(*map(str, (layers, ops, collectives)), f"{seconds:.2f}", f"{megabytes:.0f}")
+            table.add_row(
+                *map(str, (layers, ops, collectives)), f"{seconds:.2f}", f"{megabytes:.0f}"
+            )
     Console().print(table)
 
 

@@ -137,7 +137,9 @@ std::string Sharding::str() const {
   if (!partial.empty()) text += fmt::format(" partial({}: {})", name_of(reducer), join(partial));
   if (!forbidden.empty()) text += fmt::format(" replicated({})", join(forbidden));
   if (std::ranges::any_of(dims, &Dim::priority)) {
-    text += fmt::format(" priority({})", join(dims, ", ", [](const Dim& dim) { return std::to_string(dim.priority); }));
+    text +=
+        fmt::format(" priority({})",
+                    join(dims, ", ", [](const Dim& dim) { return std::to_string(dim.priority); }));
   }
   return text;
 }

@@ -72,7 +72,7 @@ struct Sharding {
   // The tensor is the reduction of what the devices along these axes hold.
   Axes partial;
   Reducer reducer = Reducer::Sum;  // Sum when nothing is partial
-  Axes forbidden;                  // in an annotation, `replicated(x)`: propagation may not add them
+  Axes forbidden;  // in an annotation, `replicated(x)`: propagation may not add them
 
   static Sharding replicated(MeshPtr mesh, size_t rank);
 

@@ -19,7 +19,8 @@ class Linearity {
 
   Degree of(const Expr& expr) {
     if (const auto* number = expr.as<Constant>()) {
-      const bool vanishes = number->value.to_double() == identity_of(reducer_, expr.dtype()).to_double();
+      const bool vanishes =
+          number->value.to_double() == identity_of(reducer_, expr.dtype()).to_double();
       return vanishes ? Degree::Identity : Degree::Constant;
     }
     if (const auto* used = expr.as<Variable>()) return lets_.at(used->name);
@@ -35,7 +36,9 @@ class Linearity {
     if (indexes_by_it) return Degree::Other;
     if (const auto* read = expr.as<Load>()) {
       const size_t input = kernel_.input_index(read->buffer);
-      return pending_[input] ? Degree::Linear : is_constant_[input] ? Degree::Constant : Degree::Independent;
+      return pending_[input]       ? Degree::Linear
+             : is_constant_[input] ? Degree::Constant
+                                   : Degree::Independent;
     }
     const Degree most = args.empty() ? Degree::Constant : std::ranges::max(args);
     if (most != Degree::Linear) return std::max(most, Degree::Constant);
@@ -43,7 +46,9 @@ class Linearity {
   }
 
  private:
-  static bool is_term(Degree degree) { return degree == Degree::Identity || degree == Degree::Linear; }
+  static bool is_term(Degree degree) {
+    return degree == Degree::Identity || degree == Degree::Linear;
+  }
 
   bool depends(const SymInt& index) const {
     return std::ranges::any_of(lets_, [&](const auto& let) {
@@ -67,7 +72,8 @@ class Linearity {
       return args[0] < Degree::Linear && is_term(args[1]) && is_term(args[2]);
     }
     if (apply->prim == Prim::Cast) return may_cast(apply->args[0].dtype(), expr.dtype());
-    if (apply->prim == combiner_of(reducer_, expr.dtype())) return std::ranges::all_of(args, is_term);
+    if (apply->prim == combiner_of(reducer_, expr.dtype()))
+      return std::ranges::all_of(args, is_term);
     if (reducer_ != Reducer::Sum) return false;
     switch (apply->prim) {
       case Prim::Neg:

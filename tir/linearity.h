@@ -16,6 +16,7 @@ bool is_linear(const Kernel& kernel, Reducer reducer, const std::vector<bool>& p
 
 // The fewest such inputs, with `including` among them if it is given. Empty if there are none.
 std::vector<bool> linear_inputs(const Kernel& kernel, Reducer reducer,
-                                const std::vector<bool>& is_constant, std::optional<size_t> including);
+                                const std::vector<bool>& is_constant,
+                                std::optional<size_t> including);
 
 }  // namespace meshloom::tir

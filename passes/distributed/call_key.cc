@@ -9,7 +9,8 @@ class KeyWriter {
   template <typename T>
     requires std::is_scalar_v<T>
   void add(T value) {
-    key.append(reinterpret_cast<const char*>(&value), sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+    key.append(reinterpret_cast<const char*>(&value),
+               sizeof(T));  // NOLINT(bugprone-sizeof-expression)
   }
   template <typename T>
   void add(const std::vector<T>& items) {

@@ -8,13 +8,13 @@
 #include "passes/distributed/axes.h"
 #include "passes/distributed/call_key.h"
 #include "passes/distributed/local_block.h"
-#include "tir/linearity.h"
 #include "passes/distributed/shard_ops.h"
 #include "passes/distributed/shifted_slices.h"
 #include "passes/distributed/stage.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
+#include "tir/linearity.h"
 
 namespace meshloom::distributed {
 namespace {
@@ -107,7 +107,8 @@ class Lowering {
     }
     const tir::KernelPtr kernel = pending.axes.empty() ? nullptr : kernel_of(call);
     const std::vector<bool> any_divisor(call.operands.size(), true);
-    const bool rides = kernel && tir::is_linear(*kernel, pending.reducer, pending.operands, any_divisor);
+    const bool rides =
+        kernel && tir::is_linear(*kernel, pending.reducer, pending.operands, any_divisor);
     return rides ? pending : Split::Pending();
   }
 

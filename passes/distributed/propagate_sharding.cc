@@ -25,8 +25,9 @@ FunctionPtr propagate_sharding(const Function& function, const Module& module,
   Layouts layouts(module, mesh_of(*prepared, module));
   const Sites graph = sites_of(*prepared, layouts);
   const Solution solution = search(graph, flood(graph, layouts), layouts);
-  const FunctionPtr placed = place(graph, solution, layouts,
-                                   reaction_to_replication(context.option<std::string>("replication")));
+  const FunctionPtr placed =
+      place(graph, solution, layouts,
+            reaction_to_replication(context.option<std::string>("replication")));
   return hoist_moves(*placed, layouts.facts(), layouts.sizes());
 }
 
@@ -34,8 +35,9 @@ const RegisterPass kPropagateSharding{{
     .name = "PropagateSharding",
     .summary = "Gives every tensor a layout, and makes each change of layout a redistribute.",
     .is_stage = true,
-    .options = {{"replication", OptionType::String, "warn",
-                 "What to do when an op forces a split operand to be gathered: warn, error or allow."}},
+    .options =
+        {{"replication", OptionType::String, "warn",
+          "What to do when an op forces a split operand to be gathered: warn, error or allow."}},
     .run = for_each_global_function(propagate_sharding),
 }};
 

@@ -23,7 +23,8 @@ void find_mesh(const Function& body, const std::string& name, MeshPtr& mesh, Loc
     if (mesh == nullptr) std::tie(mesh, first) = std::pair(sharding->mesh, where);
     if (mesh != sharding->mesh && !same_devices(*mesh, *sharding->mesh)) {
       fail_at(where, "@{} uses the meshes @{} and @{}, but a function runs on one{}", name,
-              mesh->name, sharding->mesh->name, first.known() ? "; the first is used at " + first.str() : "");
+              mesh->name, sharding->mesh->name,
+              first.known() ? "; the first is used at " + first.str() : "");
     }
   };
   for (const Param& param : body.params) note(param.value, param.location);
@@ -55,7 +56,9 @@ Pass sharding_stage(std::string name, std::string summary, std::vector<std::stri
           .is_stage = true,
           .run = for_each_global_function(
               [transform = std::move(transform)](const Function& function, const Module& module,
-                                                 const PassContext&) { return transform(function, module); })};
+                                                 const PassContext&) {
+                return transform(function, module);
+              })};
 }
 
 MeshPtr mesh_of(const Function& function, const Module& module) {

@@ -26,7 +26,7 @@ def LowerTIR() -> Pass:
     """Flattens buffers, unrolls loops and simplifies indices."""
 def PlanMemory() -> Pass:
     """Gives each intermediate tensor a slot of the arena, shared when lifetimes allow."""
-def PropagateSharding() -> Pass:
+def PropagateSharding(*, replication: str = 'warn') -> Pass:
     """Gives every tensor a layout, and makes each change of layout a redistribute."""
 def VerifyDistribution() -> Pass:
     """Checks that all the work of each kernel is mapped onto the target's threads."""

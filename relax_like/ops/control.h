@@ -18,7 +18,8 @@ extern const OpDef kCase;  // a region for each value of the first operand; the 
 inline bool is_loop(const OpDef& op) { return &op == &kWhile || &op == &kRepeat; }
 inline bool is_control_flow(const OpDef& op) { return is_loop(op) || &op == &kCase; }
 
-// Whether the regions of `node` hold ordinary graph code: a loop, a branch or a partly manual `local`.
+// Whether the regions of `node` hold ordinary graph code: a loop, a branch or a partly manual
+// `local`.
 bool has_bodies(const Node& node);
 
 // Applies `transform` to each such region, innermost first, and then to

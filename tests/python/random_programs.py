@@ -172,7 +172,9 @@ class RandomProgram:
     def binary(self, x):
         alike = [value for value, _ in self.earlier if value.shape == x.shape]
         if self.rng.random() < 0.5:
-            return self.b.op(self.rng.choice(["add", "sub", "max"]), x, self.rng.choice(alike)), 2000
+            return self.b.op(
+                self.rng.choice(["add", "sub", "max"]), x, self.rng.choice(alike)
+            ), 2000
         y = self.param(x.shape[self.rng.randint(0, len(x.shape)) :])
         return self.b.op(self.rng.choice(["add", "mul", "min"]), x, y), 4
 
@@ -255,7 +257,9 @@ class RandomProgram:
         return x.pad(self.rng.choice([0.0, 2.0]), low, high, interior), 2
 
     def window(self, sizes):
-        attrs = {name: [] for name in ("size", "stride", "low", "high", "dilation", "base_dilation")}
+        attrs = {
+            name: [] for name in ("size", "stride", "low", "high", "dilation", "base_dilation")
+        }
         for n in sizes:
             base, low, high = self.rng.choice([1, 1, 1, 2]), *self.rng.choices(range(4), k=2)
             dilation, whole = self.rng.choice([1, 1, 2]), (n - 1) * base + 1 + low + high

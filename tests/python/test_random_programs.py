@@ -1,6 +1,7 @@
 """A quick share of the random programs. `random_programs.py` runs any number."""
 
 import pytest
+
 from random_programs import check
 
 

@@ -38,7 +38,8 @@ class OpChoices {
         lead_(lead),
         around_(std::move(around)),
         layouts_(layouts),
-        rule_(narrow_rule(kind.rule, {around_.begin(), around_.begin() + std::ssize(kind.rule.operands)})) {}
+        rule_(narrow_rule(kind.rule,
+                          {around_.begin(), around_.begin() + std::ssize(kind.rule.operands)})) {}
 
   std::vector<Choice> run() && {
     offer_from(Split(layouts_.mesh(), rule_));
@@ -57,9 +58,9 @@ class OpChoices {
   std::optional<Split> carrying(size_t slot) const {
     const Sharding& layout = around_[slot];
     if (layout.partial.empty() || kind_.kernel == nullptr) return std::nullopt;
-    std::vector<bool> operands = tir::linear_inputs(
-        *kind_.kernel, layout.reducer, kind_.is_constant,
-        slot < kind_.operands() ? std::optional(slot) : std::nullopt);
+    std::vector<bool> operands =
+        tir::linear_inputs(*kind_.kernel, layout.reducer, kind_.is_constant,
+                           slot < kind_.operands() ? std::optional(slot) : std::nullopt);
     if (operands.empty()) return std::nullopt;
     Split split(layouts_.mesh(), rule_);
     split.pending = {layout.partial, layout.reducer, std::move(operands)};
@@ -120,7 +121,9 @@ class OpChoices {
     for (int f = 0; f < std::ssize(rule_.factors); ++f) {
       const tir::Factor& factor = rule_.factors[f];
       // A triangular loop has no one extent, and is never split.
-      const auto bounds_it = [&](const tir::Factor& other) { return factor.extent.uses(other.iter); };
+      const auto bounds_it = [&](const tir::Factor& other) {
+        return factor.extent.uses(other.iter);
+      };
       if (factor.kind == Kind::Lookup || std::ranges::any_of(rule_.factors, bounds_it)) continue;
       work *= static_cast<double>(split.chunk(f).evaluate(layouts_.sizes()));
     }

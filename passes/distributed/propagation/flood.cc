@@ -188,7 +188,8 @@ class Flood {
   const Sites& graph_;
   Layouts& layouts_;
   std::vector<LayoutId> wishes_;
-  std::unordered_map<const SiteKind*, std::map<std::vector<LayoutId>, std::vector<LayoutId>>> steps_;
+  std::unordered_map<const SiteKind*, std::map<std::vector<LayoutId>, std::vector<LayoutId>>>
+      steps_;
 };
 
 }  // namespace

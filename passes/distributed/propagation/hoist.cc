@@ -37,7 +37,8 @@ class Hoister {
   std::vector<Value> copy_once(Builder& builder, const Function& source, const Node& node,
                                const std::vector<Value>& operands) {
     if (node.op != &kRedistribute) return builder.copy(source, node, operands);
-    const auto [found, is_new] = moves_.try_emplace({operands[0], source.type_of(node.results[0]).str()});
+    const auto [found, is_new] =
+        moves_.try_emplace({operands[0], source.type_of(node.results[0]).str()});
     if (is_new) found->second = builder.copy(source, node, operands)[0];
     return {found->second};
   }
@@ -46,7 +47,8 @@ class Hoister {
     if (node.op != &kRedistribute) return false;
     const Type& from = region.type_of(node.operands[0]);
     const Sharding to = in_pieces(*region.type_of(node.results[0]).sharding);
-    return bytes_sent(plan_redistribution(from.shape, in_pieces(*from.sharding), to, facts_), from, sizes_) > 0;
+    return bytes_sent(plan_redistribution(from.shape, in_pieces(*from.sharding), to, facts_), from,
+                      sizes_) > 0;
   }
 
   std::vector<Value> unchanging_moves(const Function& region, size_t carried) const {
@@ -55,7 +57,8 @@ class Hoister {
     std::vector<Value> moves;
     for (const Node& node : region.nodes) {
       // A loop that would not have been reached might never end.
-      if (has_bodies(node) || !std::ranges::all_of(node.operands, [&](Value v) -> bool { return is_fixed[v]; })) {
+      if (has_bodies(node) ||
+          !std::ranges::all_of(node.operands, [&](Value v) -> bool { return is_fixed[v]; })) {
         continue;
       }
       for (const Value result : node.results) is_fixed[result] = true;
@@ -73,7 +76,8 @@ class Hoister {
     for (size_t i = 0; i < region.params.size(); ++i) outside[region.params[i].value] = operands[i];
     for (const Node& node : region.nodes) {
       if (std::ranges::none_of(node.results, [&](Value v) { return needed[v]; })) continue;
-      const std::vector<Value> made = copy_once(builder, region, node, lookup(outside, node.operands));
+      const std::vector<Value> made =
+          copy_once(builder, region, node, lookup(outside, node.operands));
       for (size_t i = 0; i < made.size(); ++i) outside[node.results[i]] = made[i];
     }
     std::map<Value, size_t> positions;
@@ -91,11 +95,12 @@ class Hoister {
       wider.params.push_back({static_cast<Value>(wider.values.size())});
       wider.values.push_back({types[i]});
     }
-    return drop_dead_code(*rewrite(wider, [&](Builder& builder, const Node& node, const auto&) -> Replacement {
-      const auto found = node.results.empty() ? hoisted.end() : hoisted.find(node.results[0]);
-      if (found == hoisted.end()) return std::nullopt;
-      return {{builder.function().params[found->second].value}};
-    }));
+    return drop_dead_code(
+        *rewrite(wider, [&](Builder& builder, const Node& node, const auto&) -> Replacement {
+          const auto found = node.results.empty() ? hoisted.end() : hoisted.find(node.results[0]);
+          if (found == hoisted.end()) return std::nullopt;
+          return {{builder.function().params[found->second].value}};
+        }));
   }
 
   const Function& function_;

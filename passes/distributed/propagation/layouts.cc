@@ -62,9 +62,9 @@ TypeId Layouts::type_id(const Type& type) {
 double Layouts::bytes_to_move(TypeId type, LayoutId from, LayoutId to) {
   const auto [found, is_new] = moves_.try_emplace({type, from, to});
   if (is_new) {
-    found->second = bytes_sent(
-        plan_redistribution(types_[type].shape, layouts_[from], layouts_[to], facts_), types_[type],
-        sizes_);
+    found->second =
+        bytes_sent(plan_redistribution(types_[type].shape, layouts_[from], layouts_[to], facts_),
+                   types_[type], sizes_);
   }
   return found->second;
 }

@@ -47,22 +47,23 @@ class Placement {
     for (const Param& param : function_.params) {
       const TensorId tensor = scope_.tensors[param.value];
       builder_.set_location(param.location);
-      copies_[{tensor, home(tensor)}] = builder_.param(function_.values[param.value].name,
-                                                       type_in(tensor, home(tensor)), param.donated);
+      copies_[{tensor, home(tensor)}] = builder_.param(
+          function_.values[param.value].name, type_in(tensor, home(tensor)), param.donated);
     }
     for (size_t n = 0; n < function_.nodes.size(); ++n) place(function_.nodes[n], scope_.steps[n]);
     std::vector<Value> results;
     for (size_t i = 0; i < function_.results.size(); ++i) {
       results.push_back(fetch(scope_.tensors[function_.results[i]],
-                              shared_.solution.at(scope_.results[i]), [&] {
-                                return Cause{function_.location, "it is returned"};
-                              }));
+                              shared_.solution.at(scope_.results[i]),
+                              [&] { return Cause{function_.location, "it is returned"}; }));
     }
     return builder_.finish(results);
   }
 
  private:
-  LayoutId home(TensorId tensor) const { return shared_.solution.at(graph_.tensors[tensor].producer); }
+  LayoutId home(TensorId tensor) const {
+    return shared_.solution.at(graph_.tensors[tensor].producer);
+  }
 
   Type type_in(TensorId tensor, LayoutId layout) const {
     return layouts_.type(graph_.tensors[tensor].type).with(layouts_.spelled(layout));
@@ -75,7 +76,8 @@ class Placement {
 
   // `tensor` in `layout`, which is made at most once.
   Value fetch(TensorId tensor, LayoutId layout, const std::function<Cause()>& cause) {
-    if (const auto found = copies_.find({tensor, layout}); found != copies_.end()) return found->second;
+    if (const auto found = copies_.find({tensor, layout}); found != copies_.end())
+      return found->second;
     const LayoutId source = shared_.solution.routes[tensor]->sources.at(layout);
     const auto origin = shared_.pending.find(tensor);
     const bool reduces = origin != shared_.pending.end() &&
@@ -89,7 +91,8 @@ class Placement {
     const Sharding& spelled = layouts_.spelled(layout);
     const auto given = node.attrs.find("reason");
     return {node.location,
-            !is_annotation(node) ? fmt::format("{} needs operand {} on {}", title_of(node), operand, spelled)
+            !is_annotation(node)
+                ? fmt::format("{} needs operand {} on {}", title_of(node), operand, spelled)
             : given != node.attrs.end() ? std::get<std::string>(given->second)
                                         : fmt::format("the program asks for {}", spelled)};
   }
@@ -106,7 +109,8 @@ class Placement {
     for (size_t i = 0; i < results.size(); ++i) {
       const TensorId tensor = scope_.tensors[node.results[i]];
       copies_[{tensor, home(tensor)}] = results[i];
-      if (builder_.producer(results[i]) != nullptr && builder_.function().values[results[i]].name.empty()) {
+      if (builder_.producer(results[i]) != nullptr &&
+          builder_.function().values[results[i]].name.empty()) {
         builder_.set_name(results[i], function_.values[node.results[i]].name);
       }
       if (!layouts_[home(tensor)].partial.empty()) reduce_early(node, step, tensor);
@@ -151,13 +155,13 @@ class Placement {
   void reduce_early(const Node& node, const Scope::Step& step, TensorId tensor) {
     const Axes& partial = layouts_[home(tensor)].partial;
     const SiteKind& kind = *graph_.sites[graph_.tensors[tensor].producer.site].kind;
-    const bool looks_up = std::ranges::count(kind.rule.factors, tir::Factor::Kind::Lookup, &tir::Factor::kind) > 0;
-    Cause cause{node.location,
-                fmt::format("{} {} over {}", title_of(node),
-                            kind.tie   ? "leaves a reduction pending"
-                            : looks_up ? "reads from a table split"
-                                       : "reduces a dimension split",
-                            join(merged(partial)))};
+    const bool looks_up =
+        std::ranges::count(kind.rule.factors, tir::Factor::Kind::Lookup, &tir::Factor::kind) > 0;
+    Cause cause{node.location, fmt::format("{} {} over {}", title_of(node),
+                                           kind.tie   ? "leaves a reduction pending"
+                                           : looks_up ? "reads from a table split"
+                                                      : "reduces a dimension split",
+                                           join(merged(partial)))};
     for (size_t i = node.operands.size(); step.regions.empty() && i-- > 0;) {
       const auto origin = shared_.pending.find(scope_.tensors[node.operands[i]]);
       const bool rides = !layouts_[shared_.solution.at(step.operands[i])].partial.empty();
@@ -180,19 +184,24 @@ class Placement {
     for (size_t d = 0; d < offered.dims.size() && &offered != &taken; ++d) {
       const int f = site.kind->dims(slot.index)[d];
       const Axes& axes = offered.dims[d].axes;
-      const size_t usable = f == tir::kNoFactor ? 0 : usable_prefix(site.kind->rule.factors[f], axes, layouts_.facts()).size();
+      const size_t usable =
+          f == tir::kNoFactor
+              ? 0
+              : usable_prefix(site.kind->rule.factors[f], axes, layouts_.facts()).size();
       Axes lost = after(axes, usable);
       std::erase_if(lost, [&](const Axis& axis) { return !taken.can_take(axis); });
       if (lost.empty()) continue;
       const Type& type = layouts_.type(graph_.tensors[tensor].type);
       const std::string why =
-          f == tir::kNoFactor
-              ? fmt::format("it needs all of dimension {}", d)
-              : fmt::format("{} does not divide {}", size_of(axes), join(site.kind->rule.factors[f].must_divide, " and "));
+          f == tir::kNoFactor ? fmt::format("it needs all of dimension {}", d)
+                              : fmt::format("{} does not divide {}", size_of(axes),
+                                            join(site.kind->rule.factors[f].must_divide, " and "));
       return shared_.on_replication(
-          node.location, fmt::format("{}: operand {}, {}, is replicated over {} at {:.0f} bytes a device, because {}",
-                                     title_of(node), slot.index, type, join(merged(lost)),
-                                     shard_bytes(type, taken, layouts_.sizes()), why));
+          node.location,
+          fmt::format(
+              "{}: operand {}, {}, is replicated over {} at {:.0f} bytes a device, because {}",
+              title_of(node), slot.index, type, join(merged(lost)),
+              shard_bytes(type, taken, layouts_.sizes()), why));
     }
   }
 

@@ -101,7 +101,8 @@ bool is_annotation(const Node& node) {
 }
 
 bool is_written_for_layouts(const Node& node) {
-  return node.op == &kLocal ? !has_bodies(node) : is_layout_change(*node.op) && !is_annotation(node);
+  return node.op == &kLocal ? !has_bodies(node)
+                            : is_layout_change(*node.op) && !is_annotation(node);
 }
 
 bool is_expansion(const OpCall& call) {
@@ -110,7 +111,9 @@ bool is_expansion(const OpCall& call) {
   const tir::Block* block = kernel ? kernel->only_block() : nullptr;
   if (block == nullptr) return false;
   const tir::FactorRule rule = tir::factors_of(*kernel);
-  const auto is_parallel = [](const tir::Factor& f) { return f.kind == tir::Factor::Kind::Parallel; };
+  const auto is_parallel = [](const tir::Factor& f) {
+    return f.kind == tir::Factor::Kind::Parallel;
+  };
   if (!std::ranges::all_of(rule.factors, is_parallel) || rule.factors.empty()) return false;
   if (call.operands.empty()) return true;
   const auto is_repeated = [&](int f) {

@@ -1,5 +1,6 @@
-// The cost of a solution is that of its sites, plus that of taking each tensor to its users. A first
-// solution takes the sites in order, each at the least cost given those before it and the wishes.
+// The cost of a solution is that of its sites, plus that of taking each tensor to its users. A
+// first solution takes the sites in order, each at the least cost given those before it and the
+// wishes.
 //
 // Then each piece of traffic is pushed through the graph, in the manner of Kernighan and Lin. In
 //
@@ -57,7 +58,8 @@ class State {
     const Site& site = graph_.sites[id];
     double cost = choices_[id] == nullptr ? 0 : choices_[id]->cost * site.runs;
     for (auto tensor = site.tensors.begin(); tensor != site.tensors.end(); ++tensor) {
-      if (std::find(site.tensors.begin(), tensor, *tensor) == tensor) cost += cost_of_moves(*tensor);
+      if (std::find(site.tensors.begin(), tensor, *tensor) == tensor)
+        cost += cost_of_moves(*tensor);
     }
     return cost;
   }
@@ -149,7 +151,8 @@ class Search {
   }
 
   bool waits_for_its_user(SiteId id) const {
-    return kind(id).is_expansion && graph_.tensors[graph_.sites[id].tensors.back()].users.size() == 1;
+    return kind(id).is_expansion &&
+           graph_.tensors[graph_.sites[id].tensors.back()].users.size() == 1;
   }
 
   // The first solution.
@@ -172,7 +175,8 @@ class Search {
     const Site& site = graph_.sites[id];
     const auto cost_of_operands = [&] {
       double cost = 0;
-      for (size_t i = 0; i < site.kind->operands(); ++i) cost += state_.cost_of_moves(site.tensors[i]);
+      for (size_t i = 0; i < site.kind->operands(); ++i)
+        cost += state_.cost_of_moves(site.tensors[i]);
       return cost;
     };
     double cost = choice->cost * site.runs - cost_of_operands();
@@ -228,7 +232,8 @@ class Search {
     std::vector<LayoutId> around;
     around.reserve(site.tensors.size());
     for (const TensorId tensor : site.tensors) {
-      const bool is_used = around.size() >= site.kind->operands() && !state_.demands(tensor).empty();
+      const bool is_used =
+          around.size() >= site.kind->operands() && !state_.demands(tensor).empty();
       around.push_back(is_used ? state_.demands(tensor)[0] : state_.home(tensor));
     }
     around[slot.index] = layout;

@@ -86,7 +86,9 @@ class SiteFinder {
       for (const Type& said : {type, function.type_of(node.operands[0])}) {
         const std::optional<Sharding> agreed = both(*group.type.sharding, annotation_of(said));
         if (!agreed) {
-          fail_at(node.location, "this value is annotated {}, but shares its layout with the one at {}, which is annotated {}",
+          fail_at(node.location,
+                  "this value is annotated {}, but shares its layout with the one at {}, which is "
+                  "annotated {}",
                   *said.sharding, group.first->location.str(), merged(*group.type.sharding));
         }
         if (agreed != group.type.sharding) group.first = &node;
@@ -105,17 +107,17 @@ class SiteFinder {
   }
 
   SiteId add_tie(const Type& type, const Tie& tie, size_t operands, size_t results, double runs) {
-    const std::string key =
-        fmt::format("tie {} {} {} {} {:d}{:d}{:d}{:d} {}", layouts_.type_id(type),
-                    layouts_.id(tie.annotation), operands, results, tie.flows_forward,
-                    tie.flows_backward, tie.carries_pending, tie.enters_manual,
-                    tie.manual ? layouts_.id(*tie.manual) : -1);
+    const std::string key = fmt::format(
+        "tie {} {} {} {} {:d}{:d}{:d}{:d} {}", layouts_.type_id(type), layouts_.id(tie.annotation),
+        operands, results, tie.flows_forward, tie.flows_backward, tie.carries_pending,
+        tie.enters_manual, tie.manual ? layouts_.id(*tie.manual) : -1);
     return add_site(key, runs, [&] {
       std::vector<int> dims(type.rank());
       std::iota(dims.begin(), dims.end(), 0);
       SiteKind kind{{{}, {operands, dims}, {results, dims}}, tie};
       for (const SymInt& size : type.shape) {
-        kind.rule.factors.push_back({.extent = size, .must_divide = Shape(tie.manual ? 1 : 0, size)});
+        kind.rule.factors.push_back(
+            {.extent = size, .must_divide = Shape(tie.manual ? 1 : 0, size)});
       }
       return kind;
     });
@@ -188,7 +190,8 @@ class SiteFinder {
     }
     const SiteId site = add_site(key, at.runs, [&] {
       const OpCall call = OpCall::of(function, at.node);
-      return SiteKind{factor_rule(call), {}, call, kernel_of(call), is_constant, is_expansion(call)};
+      return SiteKind{factor_rule(call), {},          call,
+                      kernel_of(call),   is_constant, is_expansion(call)};
     });
     for (size_t i = 0; i < is_constant.size(); ++i) {
       at.step.operands.push_back(use({site, i}, at.operand(i)));
@@ -241,9 +244,10 @@ class SiteFinder {
   void add_loop(const At& at) {
     const Node& node = at.node;
     const auto count = node.attrs.find("count");
-    const double trips = count == node.attrs.end()
-                             ? kTripsOfAWhile
-                             : static_cast<double>(std::get<SymInt>(count->second).evaluate(layouts_.sizes()));
+    const double trips =
+        count == node.attrs.end()
+            ? kTripsOfAWhile
+            : static_cast<double>(std::get<SymInt>(count->second).evaluate(layouts_.sizes()));
     const double inside = at.runs * std::max(trips, 1.0);
     // The slots of each tie: the first value, the next one, the regions' parameter and the result.
     std::vector<SiteId> ties;
@@ -262,7 +266,8 @@ class SiteFinder {
       const bool is_body = &region == &node.regions.back();
       for (size_t i = 0; i < region->results.size(); ++i) {
         const Type test{DType::Bool};
-        const Slot slot = is_body ? Slot{ties[i], 1} : Slot{add_tie(test, as_written(test), 1, 0, inside), 0};
+        const Slot slot =
+            is_body ? Slot{ties[i], 1} : Slot{add_tie(test, as_written(test), 1, 0, inside), 0};
         scope.results.push_back(use(slot, scope.tensors[region->results[i]]));
       }
     }
@@ -341,7 +346,8 @@ Sharding SiteKind::inner(size_t slot, Sharding layout) const {
   for (size_t d = 0; d < layout.dims.size(); ++d) {
     layout.dims[d].axes = after(layout.dims[d].axes, tie->manual->dims[d].axes.size());
   }
-  std::erase_if(layout.partial, [&](const Axis& axis) { return contains(tie->manual->partial, axis); });
+  std::erase_if(layout.partial,
+                [&](const Axis& axis) { return contains(tie->manual->partial, axis); });
   return layout;
 }
 

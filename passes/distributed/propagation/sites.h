@@ -38,8 +38,8 @@ struct Tie {
 struct SiteKind {
   tir::FactorRule rule;
   std::optional<Tie> tie;
-  std::optional<OpCall> call;  // of an op
-  tir::KernelPtr kernel;       // if the op has one
+  std::optional<OpCall> call;     // of an op
+  tir::KernelPtr kernel;          // if the op has one
   std::vector<bool> is_constant;  // by operand: computed from no parameter
   // It makes a tensor from nothing, like iota, or by repeating one, like broadcast.
   bool is_expansion = false;
