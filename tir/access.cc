@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "tir/sliding.h"
 #include "tir/traverse.h"
 
 namespace meshloom::tir {
@@ -15,19 +16,6 @@ std::vector<Load> loads_of(const Expr& value, const std::string& buffer) {
     if (read != nullptr && read->buffer == buffer) loads.push_back(*read);
   });
   return loads;
-}
-
-// Whether an index of `value`, outside its loads of `buffer`, uses `name`.
-bool used_outside(const Expr& value, const std::string& buffer, const std::string& name) {
-  bool used = false;
-  walk(value, [&](const Expr& expr) {
-    const auto* read = expr.as<Load>();
-    if (read != nullptr && read->buffer == buffer) return;
-    map_children(
-        expr, [](const Expr& child) { return child; },
-        [&](const SymInt& index) { return used = used || index.uses(name), index; });
-  });
-  return used;
 }
 
 class FactorFinder {
@@ -66,39 +54,31 @@ class FactorFinder {
     std::vector<int> factors(input.shape.size(), kNoFactor);
     const std::vector<Load> loads = loads_of(block_.value, input.name);
     if (loads.empty()) return factors;
-    const Load* move = as_move(block_.value);
-    const bool is_moved = move != nullptr && move->buffer == input.name && loads.size() == 1;
+    // A diagonal, x[i, i], can be split on one of its dimensions only.
+    const auto is_free = [&](int f) {
+      return f != kNoFactor && std::ranges::count(factors, f) == 0;
+    };
     for (size_t d = 0; d < factors.size(); ++d) {
       const SymInt& index = loads[0].indices[d];
       const int factor = factor_at(index);
-      // A diagonal, x[i, i], can be split on one of its dimensions only.
-      if (factor != kNoFactor && rule_.factors[factor].extent == input.shape[d] &&
-          std::ranges::count(factors, factor) == 0 &&
+      if (is_free(factor) && rule_.factors[factor].extent == input.shape[d] &&
           std::ranges::all_of(loads, [&](const Load& load) { return load.indices[d] == index; })) {
         factors[d] = factor;
-      } else if (is_moved && input.shape[d] != 1) {
-        factors[d] = moved_factor(input, *move, d);
+      }
+    }
+    const Load* move = as_move(block_.value);
+    const bool is_moved = move != nullptr && move->buffer == input.name && loads.size() == 1;
+    for (size_t d = 0; d < factors.size(); ++d) {
+      if (factors[d] != kNoFactor || input.shape[d] == 0 || input.shape[d] == 1) continue;
+      const std::optional<Sliding> sliding = Sliding::of(kernel_, input, d);
+      const int factor = sliding ? factor_at(SymInt::symbol(sliding->iter())) : kNoFactor;
+      if (is_free(factor)) {
+        rule_.factors[factors[d] = factor].kind = Factor::Kind::Shifted;
+      } else if (is_moved) {
+        factors[d] = add({.kind = Factor::Kind::Lookup, .extent = input.shape[d]});
       }
     }
     return factors;
-  }
-
-  // The factor of a dimension from which elements are only moved, but not in place.
-  int moved_factor(const Buffer& input, const Load& load, size_t d) {
-    const SymInt& index = load.indices[d];
-    const int factor = factor_at(index - index.constant());
-    const Factor lookup{.kind = Factor::Kind::Lookup, .extent = input.shape[d]};
-    if (factor == kNoFactor) return add(lookup);
-    Factor& shifted = rule_.factors[factor];
-    const auto uses_iter = [&](const SymInt& other) { return other.uses(shifted.iter); };
-    if (!input.shape[d].is_constant() || !shifted.extent.is_constant() ||
-        kernel_.inputs.size() != 1 || std::ranges::count_if(load.indices, uses_iter) != 1 ||
-        used_outside(block_.value, input.name, shifted.iter)) {
-      return add(lookup);
-    }
-    shifted.kind = Factor::Kind::Shifted;
-    shifted.shift = index.constant();
-    return factor;
   }
 
   const Kernel& kernel_;

@@ -10,15 +10,6 @@
 namespace meshloom::distributed {
 namespace {
 
-// Elements of one device's shard that a device needs for its shard of one slice.
-struct Need {
-  int64_t source;
-  int64_t target;
-  Range from;
-  size_t slice;
-  int64_t to;  // where they begin in the target's shard
-};
-
 // Needs that overlap travel together.
 struct Transfer {
   std::array<int64_t, 2> ends;  // source and target
@@ -26,25 +17,6 @@ struct Transfer {
   std::vector<Need> needs;
   size_t round = 0;
 };
-
-int64_t chunk_of(int64_t size, int64_t devices) { return (size + devices - 1) / devices; }
-
-std::vector<Need> needs_of(int64_t chunk, int64_t devices, const std::vector<Range>& slices) {
-  std::vector<Need> needs;
-  for (size_t s = 0; s < slices.size(); ++s) {
-    const int64_t part = chunk_of(slices[s].size(), devices);
-    for (int64_t target = 0; target < devices; ++target) {
-      const int64_t begin = slices[s].begin + target * part;
-      const int64_t end = std::min(begin + part, slices[s].end);
-      for (int64_t at = begin; at < end; at = (at / chunk + 1) * chunk) {
-        const int64_t source = at / chunk;
-        const Range from{at % chunk, std::min(end - source * chunk, chunk)};
-        needs.push_back({source, target, from, s, at - begin});
-      }
-    }
-  }
-  return needs;
-}
 
 std::vector<Transfer> transfers_for(std::vector<Need> needs) {
   std::ranges::stable_sort(needs, {}, [](const Need& need) {
@@ -68,9 +40,9 @@ std::vector<Transfer> transfers_for(std::vector<Need> needs) {
 }
 
 // Colours the edges of the bipartite graph of senders and receivers, as in the proof of König's
-// theorem. A transfer takes the first round that is free at its source. If the target is busy then,
-// that round trades places with one free at the target, along the path that alternates between
-// them.
+// theorem. A transfer takes the first round that is free at both its ends. If there is none, one
+// that is free at the source trades places with one free at the target, along the path that
+// alternates between them.
 void assign_rounds(std::vector<Transfer>& transfers) {
   std::array<std::map<std::pair<int64_t, size_t>, Transfer*>, 2> busy;  // by device and round
   const auto first_free = [&](int side, const Transfer& transfer) {
@@ -82,8 +54,19 @@ void assign_rounds(std::vector<Transfer>& transfers) {
     transfer.round = round;
     for (const int side : {0, 1}) busy[side][{transfer.ends[side], round}] = &transfer;
   };
+  size_t count = 0;
   for (Transfer& transfer : transfers) {
     const std::array rounds{first_free(1, transfer), first_free(0, transfer)};
+    size_t shared = std::ranges::max(rounds);
+    count = std::max(count, shared + 1);
+    while (busy[0].contains({transfer.ends[0], shared}) ||
+           busy[1].contains({transfer.ends[1], shared})) {
+      ++shared;
+    }
+    if (shared < count) {
+      enter(transfer, shared);
+      continue;
+    }
     std::vector<Transfer*> path;
     int64_t device = transfer.ends[1];
     for (int side = 1; busy[side].contains({device, rounds[side]}); side = 1 - side) {
@@ -100,9 +83,8 @@ void assign_rounds(std::vector<Transfer>& transfers) {
 
 }  // namespace
 
-ExchangePlan plan_exchange(int64_t size, int64_t devices, const std::vector<Range>& slices) {
-  const int64_t chunk = chunk_of(size, devices);
-  const std::vector<Need> needs = needs_of(chunk, devices, slices);
+ExchangePlan plan_exchange(int64_t length, int64_t devices, size_t views,
+                           const std::vector<Need>& needs) {
   std::vector<Transfer> transfers = transfers_for(needs);
   assign_rounds(transfers);
 
@@ -112,17 +94,17 @@ ExchangePlan plan_exchange(int64_t size, int64_t devices, const std::vector<Rang
     int64_t& width = plan.rounds[transfer.round].width;
     width = std::max(width, transfer.from.size());
   }
-  plan.origins.assign(slices.size(), {plan.rounds.size() + 1, std::vector<Origin>(devices)});
+  plan.origins.assign(views, {plan.rounds.size() + 1, std::vector<Origin>(devices)});
   const auto meet = [&](const Need& need, size_t buffer, int64_t start) {
-    plan.origins[need.slice][buffer][need.target] = {{need.to, need.to + need.from.size()},
-                                                     need.from.begin - start - need.to};
+    plan.origins[need.view][buffer][need.target] = {{need.to, need.to + need.from.size()},
+                                                    need.from.begin - start - need.to};
   };
   for (const Need& need : needs) {
     if (need.source == need.target) meet(need, 0, 0);
   }
   for (const Transfer& transfer : transfers) {
     Round& round = plan.rounds[transfer.round];
-    const int64_t start = std::min(transfer.from.begin, chunk - round.width);
+    const int64_t start = std::min(transfer.from.begin, length - round.width);
     round.messages.push_back({transfer.ends[0], transfer.ends[1], start});
     for (const Need& need : transfer.needs) meet(need, transfer.round + 1, start);
   }

@@ -1,4 +1,4 @@
-// Plans the traffic for slices of a split dimension, where each slice is split in the same way.
+// Plans the permutes that bring each device the runs of elements that it needs from the others.
 //
 // Q, K and V are thirds of 12 columns, on 2 devices. Device 0 holds columns 0-5 and needs 0-1, 4-5
 // and 8-9; device 1 holds 6-11 and needs 2-3, 6-7 and 10-11. So they swap 2-3 for 8-9, in one
@@ -8,13 +8,19 @@
 #include <cstdint>
 #include <vector>
 
+#include "tir/sliding.h"
+
 namespace meshloom::distributed {
 
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
+using tir::Range;
 
-  int64_t size() const { return end - begin; }
+// Elements of one device's shard that a device needs for one of its views.
+struct Need {
+  int64_t source;
+  int64_t target;
+  Range from;
+  size_t view;
+  int64_t to;  // where they begin in the view
 };
 
 // A permutation: no device sends or receives twice. Each message is `width` elements long.
@@ -29,7 +35,7 @@ struct Round {
   std::vector<Message> messages;
 };
 
-// The elements `at` of a device's shard of a slice lie `shift` further on in a buffer.
+// The elements `at` of a device's view lie `shift` further on in a buffer.
 struct Origin {
   Range at;
   int64_t shift = 0;
@@ -37,11 +43,13 @@ struct Origin {
 
 struct ExchangePlan {
   std::vector<Round> rounds;
-  // By slice, buffer and device. Buffer 0 is the device's own shard, and r + 1 what round r brings.
+  // By view, buffer and device. Buffer 0 is the device's own shard, and r + 1 what round r brings.
   std::vector<std::vector<std::vector<Origin>>> origins;
 };
 
-// Has as many rounds as the busiest device has messages to send or to receive.
-ExchangePlan plan_exchange(int64_t size, int64_t devices, const std::vector<Range>& slices);
+// Has as many rounds as the busiest device has messages to send or to receive. Shards have
+// `length` elements, and a device's view needs at most one run from each.
+ExchangePlan plan_exchange(int64_t length, int64_t devices, size_t views,
+                           const std::vector<Need>& needs);
 
 }  // namespace meshloom::distributed

@@ -20,14 +20,15 @@ namespace {
 using tir::Expr;
 using Kind = tir::Factor::Kind;
 
-bool is_padded(const Split& split, int f, const Facts& facts) {
-  return !facts.proves_multiple(split.rule->factors[f].extent, size_of(split.axes[f]));
-}
-
 class Localizer {
  public:
-  Localizer(const tir::Kernel& kernel, const Split& split, const Facts& facts)
-      : kernel_(kernel), split_(split), facts_(facts), zeroed_(padded_sums(kernel, split, facts)) {
+  Localizer(const tir::Kernel& kernel, const Split& split, const std::vector<Reach>& reaches,
+            const Facts& facts)
+      : kernel_(kernel),
+        split_(split),
+        reaches_(reaches),
+        facts_(facts),
+        zeroed_(padded_sums(kernel, split, facts)) {
     for (int f = 0; f < std::ssize(split.axes); ++f) {
       const std::string& iter = split.rule->factors[f].iter;
       if (split.axes[f].empty() || iter.empty()) continue;
@@ -41,6 +42,7 @@ class Localizer {
     for (size_t i = 0; i < local.inputs.size(); ++i) {
       local.inputs[i].shape = split_.operand_layout(i).shard_shape(local.inputs[i].shape);
     }
+    for (const Reach& reach : reaches_) local.inputs[reach.operand].shape[reach.dim] = reach.width;
     tir::Block block = *kernel_.only_block();
     block.value = localize(block.value);
     const std::vector<Expr> tests =
@@ -60,7 +62,7 @@ class Localizer {
     for (tir::Iter& iter : iters) {
       const auto found = factor_of_.find(iter.name);
       if (found == factor_of_.end()) continue;
-      if (is_padded(split_, found->second, facts_) && needs_test(found->second)) {
+      if (split_.is_padded(found->second, facts_) && needs_test(found->second)) {
         tests.push_back(tir::less(global_.at(iter.name), iter.extent));
       }
       iter.extent = split_.chunk(found->second);
@@ -111,7 +113,8 @@ class Localizer {
   }
 
   Expr localize_load(tir::Load load, DType dtype) {
-    const std::vector<int>& dims = split_.rule->operands[kernel_.input_index(load.buffer)];
+    const size_t operand = kernel_.input_index(load.buffer);
+    const std::vector<int>& dims = split_.rule->operands[operand];
     std::vector<Expr> owned;
     for (size_t d = 0; d < dims.size(); ++d) {
       SymInt& index = load.indices[d];
@@ -123,6 +126,10 @@ class Localizer {
         owned.push_back(tir::less(index, split_.chunk(dims[d])));
       }
     }
+    for (const Reach& reach : reaches_) {
+      if (reach.operand != operand) continue;
+      load.indices[reach.dim] = reach.position_of(localize(load.indices[reach.dim]));
+    }
     const Expr element = tir::load(load.buffer, dtype, load.indices);
     // Adding -0 changes no float, whereas adding 0 changes -0.
     return owned.empty() ? element
@@ -131,6 +138,7 @@ class Localizer {
 
   const tir::Kernel& kernel_;
   const Split& split_;
+  const std::vector<Reach>& reaches_;
   const Facts& facts_;
   const std::vector<int> zeroed_;
   std::map<std::string, int> factor_of_;  // of each split iterator
@@ -146,7 +154,7 @@ std::vector<int> padded_sums(const tir::Kernel& kernel, const Split& split, cons
   const std::optional<tir::Contraction> contraction = tir::as_contraction(kernel);
   for (int f = 0; contraction && f < std::ssize(split.axes); ++f) {
     const std::string& iter = split.rule->factors[f].iter;
-    if (is_padded(split, f, facts) &&
+    if (split.is_padded(f, facts) &&
         std::ranges::count(contraction->summed, iter, &tir::Iter::name) > 0) {
       factors.push_back(f);
     }
@@ -154,8 +162,9 @@ std::vector<int> padded_sums(const tir::Kernel& kernel, const Split& split, cons
   return factors;
 }
 
-tir::Kernel localize(const tir::Kernel& kernel, const Split& split, const Facts& facts) {
-  return Localizer(kernel, split, facts).run();
+tir::Kernel localize(const tir::Kernel& kernel, const Split& split,
+                     const std::vector<Reach>& reaches, const Facts& facts) {
+  return Localizer(kernel, split, reaches, facts).run();
 }
 
 }  // namespace meshloom::distributed

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "passes/distributed/split.h"
+#include "passes/distributed/reach.h"
 
 namespace meshloom::distributed {
 
@@ -11,8 +11,8 @@ namespace meshloom::distributed {
 // them, so that it stays a contraction; the caller must zero the operands' padding instead.
 std::vector<int> padded_sums(const tir::Kernel& kernel, const Split& split, const Facts& facts);
 
-// `kernel` is one block. Along a split Shifted factor it is left reading at its own iterator plus
-// the shift, for passes/distributed/shifted_slices.h to finish.
-tir::Kernel localize(const tir::Kernel& kernel, const Split& split, const Facts& facts);
+// `kernel` is one block. In place of the shards that have `reaches`, the result reads their views.
+tir::Kernel localize(const tir::Kernel& kernel, const Split& split,
+                     const std::vector<Reach>& reaches, const Facts& facts);
 
 }  // namespace meshloom::distributed

@@ -7,9 +7,11 @@
 
 #include "passes/distributed/axes.h"
 #include "passes/distributed/call_key.h"
+#include "passes/distributed/exchange.h"
 #include "passes/distributed/local_block.h"
+#include "passes/distributed/ruled/reshape.h"
+#include "passes/distributed/ruled/shard_code.h"
 #include "passes/distributed/shard_ops.h"
-#include "passes/distributed/shifted_slices.h"
 #include "passes/distributed/stage.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
@@ -25,9 +27,8 @@ bool is_lowered(const Node& node) {
   return node.op == &kLocal || is_layout_change(*node.op) || is_control_flow(*node.op);
 }
 
-int64_t position_of(const std::vector<int>& dims, int factor) {
-  return std::ranges::find(dims, factor) - dims.begin();
-}
+// The op's name for messages, which is the same before and after LegalizeOps.
+std::string title_of(const OpCall& call) { return kernel_of(call)->name; }
 
 // The attributes with which the op itself, given shards, computes `local`; if there are any.
 std::optional<Attrs> attrs_for_shards(const OpCall& call, const tir::Kernel& local) {
@@ -49,38 +50,39 @@ std::optional<Attrs> attrs_for_shards(const OpCall& call, const tir::Kernel& loc
 class Lowering {
  public:
   Lowering(const Function& function, const Module& module, MeshPtr mesh)
-      : function_(function),
-        mesh_(std::move(mesh)),
-        facts_(module.symbols, module.devices()),
-        readers_(function.values.size()) {
+      : function_(function), mesh_(std::move(mesh)), facts_(module.symbols, module.devices()) {
     for (const Node& node : function.nodes) {
-      if (node.operands.size() == 1 && !is_lowered(node))
-        readers_[node.operands[0]].push_back(&node);
+      if (is_lowered(node) || node.operands.empty()) continue;
+      const std::vector<Reach>& reaches = reaches_at(node, key_of(function, node));
+      const auto is_elsewhere = [&](const Reach& reach) {
+        return reach.operand != reaches[0].operand;
+      };
+      if (reaches.empty() || std::ranges::any_of(reaches, is_elsewhere)) continue;
+      readers_[{node.operands[reaches[0].operand], reaches[0].dim}].push_back(&node);
     }
   }
 
   std::optional<std::vector<Value>> lower(Builder& builder, const Node& node,
-                                          const std::vector<Value>& operands) {
+                                          std::vector<Value> operands) {
     if (is_lowered(node)) return {};
-    if (const auto done = slices_.find(&node); done != slices_.end()) return {{done->second}};
-    FunctionPtr& known = regions_[key_of(function_, node)];
-    if (known) return builder.add(kLocal, operands, {}, function_.types_of(node.results), {known});
-    const OpCall call = OpCall::of(function_, node);
-    const tir::FactorRule rule = rule_of(call);
-    const Split split = split_of(node, rule);
-    if (const int f = split.find_split(Kind::Shifted); f != tir::kNoFactor) {
-      lower_slices(builder, node, operands[0], position_of(rule.operands[0], f));
-      return {{slices_.at(&node)}};
-    }
-    // Equal nodes share the region, so its ops have no location but that of the node around them.
-    std::vector<Value> results = located_at(node.location, [&] {
-      return add_local(builder, operands, call.results, {},
-                       [&](Builder& region, const std::vector<Value>& shards) {
-                         return compute_shard(region, node, split, shards);
-                       });
-    });
-    known = builder.producer(results[0])->regions[0];
-    return results;
+    const std::string key = key_of(function_, node);
+    const std::vector<Reach>& reaches = reaches_at(node, key);
+    const bool has_view = !reaches.empty() && take_shared_view(builder, node, reaches[0], operands);
+    const auto body = [&](Builder& region, std::vector<Value> shards) {
+      const OpCall call = OpCall::of(function_, node);
+      if (node.op == &kReshape) {
+        const ReshapeLayouts layouts{layout_of(call.operands[0]), layout_of(call.results[0])};
+        return std::vector{reshape_across_shards(region, call, layouts, shards[0], facts_)};
+      }
+      if (!reaches.empty()) {
+        shards = exchange(region, shards, {reaches.begin() + (has_view ? 1 : 0), reaches.end()},
+                          mesh_, title_of(call));
+      }
+      const tir::FactorRule rule = rule_of(call);
+      return compute_shard(region, {call, split_of(node, rule), facts_}, reaches, shards);
+    };
+    return add_shared_local(builder, key + (has_view ? 'v' : 's'), node, operands,
+                            function_.types_of(node.results), body);
   }
 
  private:
@@ -137,66 +139,95 @@ class Lowering {
     return split;
   }
 
-  std::vector<Value> compute_shard(Builder& region, const Node& node, const Split& split,
-                                   std::vector<Value> shards) const {
+  const std::vector<Reach>& reaches_at(const Node& node, const std::string& key) {
+    const auto [found, is_new] = reaches_.try_emplace(key);
+    if (!is_new || node.op->rule) return found->second;
     const OpCall call = OpCall::of(function_, node);
-    std::vector<Type> results = call.results;
-    for (Type& type : results) type = type.shard();
-    if (node.op == &kReshape && !split.is_whole()) {
-      return {reshape_shard(region, shards[0], results[0].shape)};
-    }
-    // An op that brings its own rule promises to work on shards as it does on whole tensors.
-    if (split.is_whole() || node.op->rule) {
-      return region.add(*node.op, shards, node.attrs, results, node.regions);
+    const tir::FactorRule rule = rule_of(call);
+    if (std::ranges::count(rule.factors, Kind::Shifted, &tir::Factor::kind) == 0)
+      return found->second;
+    return found->second = reaches_of(*kernel_of(call), split_of(node, rule));
+  }
+
+  // Nodes with one key share the region, so its ops have no location but that of the node around
+  // them.
+  std::vector<Value> add_shared_local(Builder& builder, const std::string& key, const Node& node,
+                                      const std::vector<Value>& operands, std::vector<Type> types,
+                                      const LocalBody& body) {
+    FunctionPtr& known = regions_[key];
+    if (known) return builder.add(kLocal, operands, {}, std::move(types), {known});
+    std::vector<Value> results =
+        located_at(node.location, [&] { return add_local(builder, operands, types, {}, body); });
+    known = builder.producer(results[0])->regions[0];
+    return results;
+  }
+
+  std::vector<Value> compute_shard(Builder& region, const SplitCall& op,
+                                   const std::vector<Reach>& reaches,
+                                   std::vector<Value> shards) const {
+    const auto& [call, split, facts] = op;
+    if (const ShardCode* code = shard_code_of(call.op)) return code->build(region, op, shards);
+    // Any other op that brings its own rule promises to work on shards as it does on whole tensors.
+    if (split.is_whole() || call.op.rule) {
+      std::vector<Type> results = call.results;
+      for (Type& type : results) type = type.shard();
+      return region.add(call.op, shards, call.attrs, results,
+                        {call.regions.begin(), call.regions.end()});
     }
     const tir::KernelPtr kernel = kernel_of(call);
-    for (const int f : padded_sums(*kernel, split, facts_)) zero_padding(region, split, f, shards);
-    tir::Kernel local = localize(*kernel, split, facts_);
+    for (const int f : padded_sums(*kernel, split, facts)) {
+      for (size_t i = 0; i < shards.size(); ++i) {
+        const Scalar zero = Scalar::from_int(call.operands[i].dtype, 0);
+        shards[i] = fill_padding(region, shards[i], split.rule->operands[i], split, f, zero);
+      }
+    }
+    tir::Kernel local = localize(*kernel, split, reaches, facts);
     if (std::optional<Attrs> attrs = attrs_for_shards(call, local)) {
-      return region.add(*node.op, shards, std::move(*attrs));
+      return region.add(call.op, shards, std::move(*attrs));
     }
     return {region.call_kernel(std::move(local), shards)};
   }
 
-  static void zero_padding(Builder& region, const Split& split, int f, std::vector<Value>& shards) {
-    const SymInt end = split.rule->factors[f].extent - split.offset(f);
-    for (size_t i = 0; i < shards.size(); ++i) {
-      const int64_t dim = position_of(split.rule->operands[i], f);
-      if (dim == std::ssize(split.rule->operands[i])) continue;
-      shards[i] = padded_slice_along(region, shards[i], dim, 0, split.chunk(f), end);
-    }
+  // Ops that reach along one dimension of one value, such as its slices, get their views from a
+  // single node, so that they share the traffic. Returns whether `operands` now holds such a view.
+  bool take_shared_view(Builder& builder, const Node& node, const Reach& reach,
+                        std::vector<Value>& operands) {
+    const std::vector<const Node*>& readers = readers_[{node.operands[reach.operand], reach.dim}];
+    if (readers.size() < 2 || std::ranges::count(readers, &node) == 0) return false;
+    Value& operand = operands[reach.operand];
+    if (&node == readers[0]) add_views(builder, readers, operand);
+    operand = views_.at(&node);
+    return true;
   }
 
-  // All slices of one value along one dimension become one node, so that they share the traffic.
-  void lower_slices(Builder& builder, const Node& first, Value operand, int64_t dim) {
-    std::vector<const Node*> nodes;
-    std::vector<ShiftedSlice> slices;
+  void add_views(Builder& builder, const std::vector<const Node*>& readers, Value operand) {
+    std::string keys;
+    std::vector<Reach> reaches;
     std::vector<Type> types;
-    for (const Node* node : readers_[first.operands[0]]) {
-      const OpCall call = OpCall::of(function_, *node);
-      const tir::FactorRule rule = rule_of(call);
-      const int f = rule.operands[0][dim];
-      if (f == tir::kNoFactor || rule.factors[f].kind != Kind::Shifted) continue;
-      nodes.push_back(node);
-      slices.push_back(
-          {localize(*kernel_of(call), split_of(*node, rule), facts_), rule.factors[f]});
-      types.push_back(call.results[0]);
+    for (const Node* reader : readers) {
+      const std::string key = key_of(function_, *reader);
+      keys += key;
+      Reach& reach = reaches.emplace_back(reaches_.at(key)[0]);
+      reach.operand = types.size();
+      types.emplace_back(builder.type_of(operand)).shape[reach.dim] =
+          reach.width * size_of(reach.axes);
     }
     const auto body = [&](Builder& region, const std::vector<Value>& shards) {
-      return located_at(first.location, [&] {
-        return exchange_slices(region, shards[0], builder.type_of(operand), dim, slices);
-      });
+      return exchange(region, std::vector(readers.size(), shards[0]), reaches, mesh_,
+                      title_of(OpCall::of(function_, *readers[0])));
     };
-    const std::vector<Value> results = add_local(builder, {operand}, types, first.location, body);
-    for (size_t i = 0; i < nodes.size(); ++i) slices_[nodes[i]] = results[i];
+    const std::vector<Value> views =
+        add_shared_local(builder, keys, *readers[0], {operand}, types, body);
+    for (size_t i = 0; i < readers.size(); ++i) views_[readers[i]] = views[i];
   }
 
   const Function& function_;
   const MeshPtr mesh_;
   const Facts facts_;
-  std::vector<std::vector<const Node*>> readers_;  // of each value, the ops that take it alone
-  std::map<const Node*, Value> slices_;            // those that are lowered already
-  std::unordered_map<std::string, FunctionPtr> regions_;  // by key
+  std::map<std::pair<Value, int64_t>, std::vector<const Node*>> readers_;  // by value and dimension
+  std::map<const Node*, Value> views_;
+  std::unordered_map<std::string, std::vector<Reach>> reaches_;  // by key
+  std::unordered_map<std::string, FunctionPtr> regions_;         // by key
 };
 
 FunctionPtr lower_global_view_to_local_view(const Function& function, const Module& module) {

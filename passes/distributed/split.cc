@@ -89,6 +89,10 @@ SymInt Split::offset(int factor) const {
   return coordinate_of(merged(axes[factor])) * chunk(factor);
 }
 
+bool Split::is_padded(int factor, const Facts& facts) const {
+  return !facts.proves_multiple(rule->factors[factor].extent, size_of(axes[factor]));
+}
+
 Axes usable_prefix(const tir::Factor& factor, const Axes& axes, const Facts& facts) {
   if (factor.extent == 0) return {};
   Axes prefix = axes;
@@ -100,25 +104,26 @@ Axes usable_prefix(const tir::Factor& factor, const Axes& axes, const Facts& fac
 }
 
 tir::FactorRule narrow_rule(tir::FactorRule rule, const std::vector<Sharding>& operands) {
-  if (rule.operands.size() != 1) return rule;  // only such an op shifts
-  std::vector<int>& dims = rule.operands[0];
-  const auto is = [&](int f, Kind kind) {
-    return f != tir::kNoFactor && rule.factors[f].kind == kind;
-  };
-  bool exchanges = false;
-  for (size_t d = 0; d < dims.size(); ++d) {
-    if (!is(dims[d], Kind::Shifted)) continue;
-    if (exchanges || operands[0].dims[d].axes.empty()) {
-      // Each device reads what it needs from the whole dimension.
-      rule.factors[std::exchange(dims[d], tir::kNoFactor)].kind = Kind::Parallel;
-    } else {
-      exchanges = true;
+  for (int f = 0; f < std::ssize(rule.factors); ++f) {
+    if (rule.factors[f].kind != Kind::Shifted) continue;
+    bool exchanges = false;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const std::optional<int64_t> dim = dimension_of(rule.operands[i], f);
+      if (!dim) continue;
+      if (operands[i].dims[*dim].axes.empty()) {
+        rule.operands[i][*dim] = tir::kNoFactor;
+      } else {
+        exchanges = true;
+      }
     }
-  }
-  for (int& factor : dims) {
-    if (exchanges && is(factor, Kind::Lookup)) factor = tir::kNoFactor;
+    if (!exchanges) rule.factors[f].kind = Kind::Parallel;
   }
   return rule;
+}
+
+std::optional<int64_t> dimension_of(const std::vector<int>& dims, int factor) {
+  const auto found = std::ranges::find(dims, factor);
+  return found == dims.end() ? std::nullopt : std::optional(found - dims.begin());
 }
 
 }  // namespace meshloom::distributed

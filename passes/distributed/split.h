@@ -1,6 +1,7 @@
 // How one op is divided among devices: the mesh axes of each of its factors.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/facts.h"
@@ -38,14 +39,17 @@ struct Split {
 
   SymInt chunk(int factor) const;   // what a device holds of the factor, padding included
   SymInt offset(int factor) const;  // where that begins, in terms of `rank`
+  bool is_padded(int factor, const Facts& facts) const;  // the last shards may be short
 };
 
 // The longest prefix of `axes` that can split `factor`.
 Axes usable_prefix(const tir::Factor& factor, const Axes& axes, const Facts& facts);
 
-// The rule of an op, narrowed to what is worth doing and possible when its operands lie as given. A
-// Shifted factor is left only if elements may have to be exchanged along it, and then it is the
-// only one and there is no Lookup.
+// The rule of an op when its operands lie as given. One that is whole along a Shifted factor stays
+// so, since each device can read what it needs of it.
 tir::FactorRule narrow_rule(tir::FactorRule rule, const std::vector<Sharding>& operands);
+
+// Which of a tensor's dimensions belongs to `factor`.
+std::optional<int64_t> dimension_of(const std::vector<int>& dims, int factor);
 
 }  // namespace meshloom::distributed

@@ -1,4 +1,6 @@
 // Running totals along one dimension, in one pass over it.
+#include "relax_like/ops/cumulative.h"
+
 #include "relax_like/ops/compose.h"
 #include "relax_like/ops/kernel_writer.h"
 #include "relax_like/ops/reduce.h"
@@ -12,20 +14,12 @@ using Indices = std::vector<SymInt>;
 
 constexpr int64_t kColumns = 16;  // that one task carries along, in vectors
 
-Reducer reducer_of(const OpCall& call) {
-  if (!call.has("reducer")) return Reducer::Sum;
-  const auto& name = call.attr<std::string>("reducer");
-  const std::optional<Reducer> reducer = parse_reducer(name);
-  if (!reducer) fail(R"(the reducer must be sum, product, max or min, not "{}")", name);
-  return *reducer;
-}
-
 std::vector<Type> infer(const OpCall& call) {
   const DType dtype = alike_operands(call, 0, 1)[0];
   dimension_or_last(call);
   if (call.regions.empty()) {
     if (call.operands.size() != 1) fail("expected 1 operand, got {}", call.operands.size());
-    reducer_of(call);
+    cumulative_reducer(call);
     return {call.operands[0].plain()};
   }
   if (call.regions.size() > 1 || call.has("reducer")) fail("expected a reducer or one region");
@@ -55,8 +49,8 @@ tir::KernelPtr kernel(const OpCall& call) {
       w.lanes(min(x.shape.back() - first, columns), columns, body);
     };
     const tir::Buffer totals = w.local("totals", dtype, {columns});
-    const Expr initial =
-        by_region ? call.input(1).at({}) : tir::constant(identity_of(reducer_of(call), dtype));
+    const Expr initial = by_region ? call.input(1).at({})
+                                   : tir::constant(identity_of(cumulative_reducer(call), dtype));
     each_column([&](const SymInt& j) { w.store(totals, {j}, initial); });
     w.loop("step", x.shape[dim], [&](const SymInt& step) {
       each_column([&](const SymInt& j) {
@@ -65,15 +59,20 @@ tir::KernelPtr kernel(const OpCall& call) {
         at[dim] = reverse ? x.shape[dim] - 1 - step : step;
         std::vector<Expr> pair{totals.at({j}), tir::cast(dtype, w.input(0).at(at))};
         if (reverse) std::swap(pair[0], pair[1]);
-        const Expr total = by_region
-                               ? w.apply(0, pair)[0]
-                               : w.let("total", tir::combine(reducer_of(call), pair[0], pair[1]));
+        const Expr total =
+            by_region ? w.apply(0, pair)[0]
+                      : w.let("total", tir::combine(cumulative_reducer(call), pair[0], pair[1]));
         w.store(totals, {j}, total);
         w.store(w.output(0), at, tir::cast(x.dtype, total));
       });
     });
   });
   return w.finish();
+}
+
+// A region need not be associative, so the totals of shards cannot be combined by it.
+tir::FactorRule rule(const OpCall& call) {
+  return rule_across(call, 1, call.regions.empty() ? Extents() : Extents{dimension_or_last(call)});
 }
 
 const OpDef kCumulative{
@@ -86,11 +85,20 @@ const OpDef kCumulative{
     .regions = kVariadic,
     .infer = infer,
     .kernel = kernel,
-    .rule = [](const OpCall& call) { return rule_across(call, 1, {dimension_or_last(call)}); },
+    .rule = rule,
 };
 
 const RegisterOps kRegister{&kCumulative};
 const RegisterScalarRegion kRegion{kCumulative, std::identity()};
 
 }  // namespace
+
+Reducer cumulative_reducer(const OpCall& call) {
+  if (!call.has("reducer")) return Reducer::Sum;
+  const auto& name = call.attr<std::string>("reducer");
+  const std::optional<Reducer> reducer = parse_reducer(name);
+  if (!reducer) fail(R"(the reducer must be sum, product, max or min, not "{}")", name);
+  return *reducer;
+}
+
 }  // namespace meshloom

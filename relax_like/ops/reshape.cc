@@ -1,45 +1,19 @@
+#include "relax_like/ops/reshape.h"
+
 #include "relax_like/ops/structural.h"
 
 namespace meshloom {
 namespace {
 
-// A run of dimensions on each side with equal products: [6, 4] and [2, 3, 4] have the groups
-// {6 | 2, 3} and {4 | 4}.
-struct Group {
-  size_t from_begin, from_end;
-  size_t to_begin, to_end;
-};
-
 Shape part(const Shape& shape, size_t begin, size_t end) {
   return {shape.begin() + static_cast<int64_t>(begin), shape.begin() + static_cast<int64_t>(end)};
-}
-
-// Each group begins with sizes other than 1. Dimensions in no group have size 1.
-std::vector<Group> groups_of(const Shape& from, const Shape& to) {
-  std::vector<Group> groups;
-  if (product(from) == 0) return groups;
-  const auto smallest_group = [&](size_t i, size_t j) {
-    for (size_t i_end = i + 1; i_end <= from.size(); ++i_end) {
-      const SymInt size = product(part(from, i, i_end));
-      for (size_t j_end = j + 1; j_end <= to.size(); ++j_end) {
-        if (product(part(to, j, j_end)) == size) return Group{i, i_end, j, j_end};
-      }
-    }
-    broken("a reshape keeps the number of elements");
-  };
-  for (size_t i = 0, j = 0;; i = groups.back().from_end, j = groups.back().to_end) {
-    while (i < from.size() && from[i] == 1) ++i;
-    while (j < to.size() && to[j] == 1) ++j;
-    if (i == from.size()) return groups;
-    groups.push_back(smallest_group(i, j));
-  }
 }
 
 tir::Expr compute(const OpCall& call, const std::vector<SymInt>& at) {
   const Shape& from = call.operands[0].shape;
   const Shape& to = call.results[0].shape;
   std::vector<SymInt> indices(from.size());
-  for (const Group& g : groups_of(from, to)) {
+  for (const ReshapeGroup& g : reshape_groups(from, to)) {
     const SymInt position =
         linearize(part(at, g.to_begin, g.to_end), part(to, g.to_begin, g.to_end));
     std::ranges::copy(delinearize(position, part(from, g.from_begin, g.from_end)),
@@ -55,7 +29,7 @@ tir::FactorRule rule(const OpCall& call) {
   const Shape& to = call.results[0].shape;
   tir::FactorRule rule{.operands = {std::vector(from.size(), tir::kNoFactor)},
                        .results = {std::vector(to.size(), tir::kNoFactor)}};
-  for (const Group& g : groups_of(from, to)) {
+  for (const ReshapeGroup& g : reshape_groups(from, to)) {
     rule.operands[0][g.from_begin] = rule.results[0][g.to_begin] =
         static_cast<int>(rule.factors.size());
     tir::Factor& factor = rule.factors.emplace_back(tir::Factor{.extent = to[g.to_begin]});
@@ -67,6 +41,26 @@ tir::FactorRule rule(const OpCall& call) {
 }
 
 }  // namespace
+
+std::vector<ReshapeGroup> reshape_groups(const Shape& from, const Shape& to) {
+  std::vector<ReshapeGroup> groups;
+  if (product(from) == 0) return groups;
+  const auto smallest_group = [&](size_t i, size_t j) {
+    for (size_t i_end = i + 1; i_end <= from.size(); ++i_end) {
+      const SymInt size = product(part(from, i, i_end));
+      for (size_t j_end = j + 1; j_end <= to.size(); ++j_end) {
+        if (product(part(to, j, j_end)) == size) return ReshapeGroup{i, i_end, j, j_end};
+      }
+    }
+    broken("a reshape keeps the number of elements");
+  };
+  for (size_t i = 0, j = 0;; i = groups.back().from_end, j = groups.back().to_end) {
+    while (i < from.size() && from[i] == 1) ++i;
+    while (j < to.size() && to[j] == 1) ++j;
+    if (i == from.size()) return groups;
+    groups.push_back(smallest_group(i, j));
+  }
+}
 
 const OpDef kReshape{
     .name = "reshape",

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "relax_like/ops/compose.h"
+#include "relax_like/ops/fold.h"
 #include "relax_like/ops/kernel_writer.h"
 #include "relax_like/ops/reduce.h"
 #include "relax_like/ops/scalar_region.h"
@@ -189,22 +190,32 @@ class ScatterKernel {
   Extents ordered_;  // the others
 };
 
-// A free dimension splits if the updates span it. What lies in its padding stays there.
+// Any dimension of the table can be split, together with the updates if it is free and they span
+// it. What lies in its padding stays there. Under a plain reducer the list of updates can be too.
 tir::FactorRule scatter_rule(const OpCall& call) {
   const Scatter s(call);
   tir::FactorRule rule = unsplit_rule(call);
-  for (int64_t d = 0; d < std::ssize(s.table.shape); ++d) {
-    if (!s.is_free(d) || s.window(d) != s.table.shape[d]) continue;
-    const auto factor = static_cast<int>(rule.factors.size());
-    rule.factors.push_back({.extent = s.table.shape[d]});
-    const int64_t update_dim = s.update_dim_of_table[d];
-    for (size_t i = 0; i < s.count; ++i) {
-      rule.operands[i][d] = rule.results[i][d] = factor;
-      rule.operands[s.count + 1 + i][update_dim] = factor;
-    }
+  const auto add = [&](tir::Factor factor, int64_t update_dim) {
+    const auto f = static_cast<int>(rule.factors.size());
+    rule.factors.push_back(std::move(factor));
+    if (update_dim == kNone) return f;
+    for (size_t i = 0; i < s.count; ++i) rule.operands[s.count + 1 + i][update_dim] = f;
     for (size_t e = 0; e < s.ids.rank(); ++e) {
-      if (s.update_dim_of_ids[e] == update_dim) rule.operands[s.count][e] = factor;
+      if (s.update_dim_of_ids[e] == update_dim) rule.operands[s.count][e] = f;
     }
+    return f;
+  };
+  for (int64_t d = 0; d < std::ssize(s.table.shape); ++d) {
+    const bool is_spanned = s.is_free(d) && s.window(d) == s.table.shape[d];
+    const int f = add({.extent = s.table.shape[d]}, is_spanned ? s.update_dim_of_table[d] : kNone);
+    for (size_t i = 0; i < s.count; ++i) rule.operands[i][d] = rule.results[i][d] = f;
+  }
+  const std::optional<Reducer> reducer =
+      s.count == 1 ? plain_reducer(*call.regions[0], 0) : std::nullopt;
+  for (const int64_t dim : s.update_dim_of_ids) {
+    if (!reducer || dim == kNone || holds(s.update_dim_of_table, dim)) continue;
+    add({.kind = tir::Factor::Kind::Reduction, .reducer = *reducer, .extent = s.updates.shape[dim]},
+        dim);
   }
   return rule;
 }

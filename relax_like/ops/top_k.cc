@@ -147,6 +147,14 @@ class TopK {
   tir::Buffer positions_;
 };
 
+// The last dimension may be split too, and then all devices along it get the same results.
+tir::FactorRule rule(const OpCall& call) {
+  tir::FactorRule rule = rule_across(call, 1, {dimension_or_last(call)});
+  rule.operands[0].back() = static_cast<int>(rule.factors.size());
+  rule.factors.push_back({.extent = call.operands[0].shape.back()});
+  return rule;
+}
+
 const OpDef kTopK{
     .name = "top_k",
     .summary = "The `k` largest elements along the last dimension, in order, and their indices.",
@@ -162,7 +170,7 @@ const OpDef kTopK{
       return {{call.attr<SymInt>("k"), length, "k"}, {length, kLastPosition, "the last size"}};
     },
     .kernel = [](const OpCall& call) { return TopK(call).write(); },
-    .rule = [](const OpCall& call) { return rule_across(call, 1, {dimension_or_last(call)}); },
+    .rule = rule,
 };
 
 const RegisterOps kRegister{&kTopK};

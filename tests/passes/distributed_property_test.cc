@@ -64,13 +64,16 @@ TEST(ExchangePlan, TakesAsManyRoundsAsTheBusiestDevice) {
   std::mt19937 random(1);
   const auto below = [&](int64_t n) { return static_cast<int64_t>(random() % n); };
   for (int trial = 0; trial < 300; ++trial) {
-    const int64_t size = 1 + below(60);
-    std::vector<distributed::Range> slices(1 + below(5));
-    for (distributed::Range& slice : slices) {
-      slice.begin = below(size);
-      slice.end = slice.begin + 1 + below(size - slice.begin);
+    const int64_t length = 1 + below(20);
+    const int64_t devices = 2 + below(7);
+    std::vector<distributed::Need> needs(1 + below(30));
+    for (size_t view = 0; view < needs.size(); ++view) {
+      const int64_t begin = below(length);
+      needs[view] = {
+          below(devices), below(devices), {begin, begin + 1 + below(length - begin)}, view, 0};
     }
-    const distributed::ExchangePlan plan = distributed::plan_exchange(size, 2 + below(7), slices);
+    const distributed::ExchangePlan plan =
+        distributed::plan_exchange(length, devices, needs.size(), needs);
     std::map<std::pair<bool, int64_t>, size_t> last_round;
     std::map<std::pair<bool, int64_t>, size_t> load;
     size_t busiest = 0;

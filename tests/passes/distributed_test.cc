@@ -143,11 +143,11 @@ TEST(PropagateSharding, LeavesASumPendingOnlyOnRequest) {
               IsEmpty());
 }
 
-TEST(PropagateSharding, SplitsAReshapeOverThePartOfAnAxisThatDivides) {
+TEST(PropagateSharding, DividesAnAxisAmongTheDimensionsOfAReshape) {
   const Module module = checked(R"(mesh @m = [x=4]
     func @main(%a: f32[16] on @m[x]) { %r = reshape(%a, shape=[2, 8]) return %r })");
-  EXPECT_THAT(layouts(module.entry().global->results), ElementsAre("@m[x:(1)2, _]"));
-  EXPECT_THAT(collectives_of(module), ElementsAre("all_gather x:(2)2 f32[4]"));
+  EXPECT_THAT(layouts(module.entry().global->results), ElementsAre("@m[x:(1)2, x:(2)2]"));
+  EXPECT_THAT(collectives_of(module), IsEmpty());
 }
 
 TEST(PropagateSharding, UsesWhatASymbolIsAMultipleOf) {

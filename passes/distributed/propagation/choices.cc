@@ -3,8 +3,12 @@
 #include <algorithm>
 
 #include "passes/distributed/axes.h"
+#include "passes/distributed/exchange.h"
 #include "passes/distributed/redistribution_plan.h"
+#include "passes/distributed/ruled/reshape.h"
+#include "passes/distributed/ruled/shard_code.h"
 #include "passes/distributed/split.h"
+#include "relax_like/ops/structural.h"
 #include "tir/linearity.h"
 
 namespace meshloom::distributed {
@@ -46,6 +50,7 @@ class OpChoices {
     for (size_t slot = 0; slot < around_.size(); ++slot) {
       if (const std::optional<Split> riding = carrying(slot)) offer_from(*riding);
     }
+    if (is_reshape()) offer_reshapes();
     return std::move(found_);
   }
 
@@ -101,18 +106,62 @@ class OpChoices {
 
   void offer(const Split& split) {
     if (!split.reduces_one_way()) return;
-    Choice choice{.cost = work_of(split)};
-    for (size_t i = 0; i < rule_.operands.size(); ++i) {
-      choice.layouts.push_back(layouts_.id(split.operand_layout(i)));
-    }
-    for (size_t i = 0; i < rule_.results.size(); ++i) {
-      const Sharding layout = split.result_layout(i);
-      choice.layouts.push_back(layouts_.id(layout));
-      if (split.find_split(Kind::Shifted) != tir::kNoFactor) {
-        choice.cost += shard_bytes(kind_.call->results[i], layout, layouts_.sizes());
+    std::vector<Sharding> layouts;
+    for (size_t i = 0; i < rule_.operands.size(); ++i) layouts.push_back(split.operand_layout(i));
+    for (size_t i = 0; i < rule_.results.size(); ++i) layouts.push_back(split.result_layout(i));
+    if (is_reshape()) return offer_reshape({layouts[0], layouts[1]});
+    const ShardCode* code = shard_code_of(kind_.call->op);
+    if (code == nullptr) return add(layouts, work_of(split) + bytes_to_exchange(split));
+    const SymInt sent =
+        code->bytes_sent != nullptr ? code->bytes_sent({*kind_.call, split, layouts_.facts()}) : 0;
+    add(layouts, work_of_a_pass(layouts) + static_cast<double>(sent.evaluate(layouts_.sizes())));
+  }
+
+  bool is_reshape() const { return &kind_.call->op == &kReshape; }
+
+  void offer_reshape(const ReshapeLayouts& layouts) {
+    add(layouts, work_of_a_pass(layouts) +
+                     bytes_to_reshape(*kind_.call, layouts, layouts_.facts(), layouts_.sizes()));
+  }
+
+  // With the lead's pending reduction, and without.
+  void offer_reshapes() {
+    for (const Sharding& layout :
+         {closed(around_[lead_]),
+          settle(layouts_.open(around_[lead_].dims.size()), around_[lead_])}) {
+      for (const ReshapeLayouts& layouts :
+           reshape_layouts(*kind_.call, lead_, layout, layouts_.facts())) {
+        offer_reshape(layouts);
       }
     }
-    found_.push_back(std::move(choice));
+  }
+
+  void add(std::span<const Sharding> layouts, double cost) {
+    Choice& choice = found_.emplace_back(Choice{.cost = cost});
+    for (const Sharding& layout : layouts) choice.layouts.push_back(layouts_.id(layout));
+  }
+
+  // Ops that read the same value share their permutes, which evens out what the devices send.
+  double bytes_to_exchange(const Split& split) const {
+    if (split.find_split(Kind::Shifted) == tir::kNoFactor) return 0;
+    std::vector<Type> shards;
+    for (const Type& type : kind_.call->operands)
+      shards.push_back(type.with(split.operand_layout(shards.size())).shard());
+    const ExchangeCost cost =
+        cost_of_exchange(shards, reaches_of(*kind_.kernel, split), layouts_.sizes());
+    return kind_.shares_its_operand ? cost.received : cost.sent;
+  }
+
+  // For an op whose factors are not its loops: a step for each element of the largest shard.
+  double work_of_a_pass(std::span<const Sharding> layouts) const {
+    double elements = 0;
+    for (size_t slot = 0; slot < layouts.size(); ++slot) {
+      const Type& type = slot < kind_.operands() ? kind_.call->operands[slot]
+                                                 : kind_.call->results[slot - kind_.operands()];
+      elements = std::max(
+          elements, shard_bytes(type, layouts[slot], layouts_.sizes()) / byte_width(type.dtype));
+    }
+    return elements * kPriceOfAStep;
   }
 
   double work_of(const Split& split) const {

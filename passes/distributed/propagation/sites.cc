@@ -152,6 +152,7 @@ class SiteFinder {
   Scope enter(const Function& function, const std::vector<TensorId>& params, double runs) {
     Scope scope{&function, std::vector<TensorId>(function.values.size())};
     for (size_t i = 0; i < params.size(); ++i) scope.tensors[function.params[i].value] = params[i];
+    const std::vector<int> uses = function.use_counts();
     for (const Node& node : function.nodes) {
       const At at{scope, node, scope.steps.emplace_back(), runs};
       if (is_annotation(node)) {
@@ -165,7 +166,7 @@ class SiteFinder {
       } else if (node.op == &kLocal) {
         add_manual(at);
       } else {
-        add_op(at);
+        add_op(at, uses);
       }
     }
     return scope;
@@ -180,7 +181,7 @@ class SiteFinder {
     return runs;
   }
 
-  void add_op(const At& at) {
+  void add_op(const At& at, const std::vector<int>& uses) {
     const Function& function = *at.scope.function;
     std::string key = key_of(function, at.node);
     std::vector<bool> is_constant;
@@ -188,10 +189,11 @@ class SiteFinder {
       is_constant.push_back(graph_.tensors[at.operand(i)].is_constant);
       key += is_constant.back() ? 'c' : 'v';
     }
-    const SiteId site = add_site(key, at.runs, [&] {
+    const bool shares = at.node.operands.size() == 1 && uses[at.node.operands[0]] > 1;
+    const SiteId site = add_site(key + (shares ? 's' : 'a'), at.runs, [&] {
       const OpCall call = OpCall::of(function, at.node);
-      return SiteKind{factor_rule(call), {},          call,
-                      kernel_of(call),   is_constant, is_expansion(call)};
+      return SiteKind{factor_rule(call),  {},    call, kernel_of(call), is_constant,
+                      is_expansion(call), shares};
     });
     for (size_t i = 0; i < is_constant.size(); ++i) {
       at.step.operands.push_back(use({site, i}, at.operand(i)));

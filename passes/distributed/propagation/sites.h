@@ -43,6 +43,7 @@ struct SiteKind {
   std::vector<bool> is_constant;  // by operand: computed from no parameter
   // It makes a tensor from nothing, like iota, or by repeating one, like broadcast.
   bool is_expansion = false;
+  bool shares_its_operand = false;  // it has only one, which has other uses
 
   size_t operands() const { return rule.operands.size(); }
   size_t slots() const { return operands() + rule.results.size(); }
