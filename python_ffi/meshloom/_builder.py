@@ -218,7 +218,7 @@ class Builder(BuilderOps):
         """Python numbers and dimensions take the type of the tensors beside them, masks apart."""
         operands = [x if type(x) in (int, float, Dim) else self._value(x) for x in operands]
         dtypes = [x.dtype for x in operands if isinstance(x, Value) and x.dtype != bool]
-        alone = _dtypes.BY_NAME["f32" if float in map(type, operands) else "i32"]
+        alone = _dtypes.named("f32" if float in map(type, operands) else "i32")
         dtype = dtypes[0] if dtypes else alone
 
         def typed(x: object) -> object:

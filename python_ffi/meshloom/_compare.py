@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._dtypes import BFLOAT16, is_float, name_of
+from ._dtypes import is_bfloat16, is_float, name_of, named
 
 # Rounding noise in a sum follows the size of its terms, not of the sum. So by default an element
 # may be off by this share of itself, plus this share of the tensor's largest element.
@@ -18,8 +18,8 @@ def difference(
     got: NDArray[Any], expected: NDArray[Any], rtol: float | None, atol: float | None
 ) -> str | None:
     """How `got` falls outside the tolerance, or None. Integers and truth values must be equal."""
-    if got.dtype == BFLOAT16 and expected.dtype == np.dtype("V2"):
-        expected = expected.view(BFLOAT16)
+    if is_bfloat16(got.dtype) and expected.dtype == np.dtype("V2"):
+        expected = expected.view(named("bf16"))
     if not (is_float(expected.dtype) or expected.dtype.kind in "biu"):
         return f"the expected array holds {expected.dtype}, not real numbers"
     if got.shape != expected.shape:

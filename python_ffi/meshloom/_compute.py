@@ -86,7 +86,7 @@ class Expr(_ffi.Object, type_name="Expr"):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return _dtypes.BY_NAME[_ffi.call("tir.describe_expr", self)[1]]
+        return _dtypes.named(_ffi.call("tir.describe_expr", self)[1])
 
     def astype(self, dtype: DTypeLike) -> Expr:
         return cast(self, dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _ffi
-from ._dtypes import BFLOAT16, convert_exactly, convert_literal, name_of
+from ._dtypes import convert_exactly, convert_literal, is_bfloat16, name_of, named
 
 CPU = (1, 0)
 _VERSION = (1, 0)
@@ -69,11 +69,11 @@ def _from_capsule(capsule: object) -> NDArray[Any]:
     if tensor.code != _BFLOAT:
         return np.from_dlpack(_Offer(capsule))
     tensor.code = _UNSIGNED
-    return np.from_dlpack(_Offer(capsule)).view(BFLOAT16)
+    return np.from_dlpack(_Offer(capsule)).view(named("bf16"))
 
 
 def to_capsule(array: NDArray[Any], **options: Any) -> object:
-    if array.dtype != BFLOAT16:
+    if not is_bfloat16(array.dtype):
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _tensor_in(capsule).code = _BFLOAT
@@ -100,7 +100,7 @@ def as_argument(source: object, dtype: np.dtype[Any]) -> NDArray[Any]:
     if type(source) in (bool, int, float, list, tuple):
         return convert_literal(source, dtype)
     array = as_array(source)
-    if dtype == BFLOAT16 and array.dtype == np.dtype("V2"):
+    if is_bfloat16(dtype) and array.dtype == np.dtype("V2"):
         return array.view(dtype)  # all that numpy.save keeps of bfloat16
     return convert_exactly(array, dtype)
 

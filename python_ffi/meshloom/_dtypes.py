@@ -2,44 +2,62 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._ffi import Error
 
-BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-BY_NAME: dict[str, np.dtype[Any]] = {
-    "bool": np.dtype(bool),
-    "bf16": BFLOAT16,
-    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+_NUMPY_NAMES = {
+    "bool": "bool",
+    "bf16": "bfloat16",
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
-_NAMES = {dtype: name for name, dtype in BY_NAME.items()}
+_NAMES = {theirs: ours for ours, theirs in _NUMPY_NAMES.items()}
+
+
+@functools.cache
+def named(name: str) -> np.dtype[Any]:
+    """NumPy's type for one of meshloom's names."""
+    if name == "bf16":
+        # It teaches NumPy the name, and takes several times as long to load as all the rest.
+        importlib.import_module("ml_dtypes")
+    return np.dtype(_NUMPY_NAMES[name])
 
 
 def name_of(dtype: DTypeLike) -> str:
     """meshloom's name for a type. Its own spelling wins: "i8" has 8 bits, not NumPy's 8 bytes."""
-    if isinstance(dtype, str) and dtype in BY_NAME:
-        return dtype
+    if isinstance(dtype, str) and (dtype in _NUMPY_NAMES or dtype in _NAMES):
+        return _NAMES.get(dtype, dtype)
     try:
-        return _NAMES[np.dtype(dtype).newbyteorder("=")]
+        return _name_of(np.dtype(dtype))
     except (KeyError, TypeError):
-        raise Error(f"expected one of the types {', '.join(BY_NAME)}; got {dtype}") from None
+        raise Error(f"expected one of the types {', '.join(_NUMPY_NAMES)}; got {dtype}") from None
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return _NAMES[dtype.name]
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype == BFLOAT16
+    return dtype.kind == "f" or is_bfloat16(dtype)
 
 
 def convert_exactly(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Converts among floats or among integers, and raises an Error if an element would change."""
     if array.dtype == dtype:
         return array
-    problem = f"expected {name_of(dtype)}, got {_NAMES.get(array.dtype, array.dtype)}"
+    problem = f"expected {name_of(dtype)}, got {_NAMES.get(array.dtype.name, array.dtype)}"
     floats = is_float(array.dtype) and is_float(dtype)
     integers = array.dtype.kind in "iu" and dtype.kind in "iu"
     if not (floats or integers or array.dtype == dtype.newbyteorder()):

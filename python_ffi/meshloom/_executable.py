@@ -20,7 +20,7 @@ class ShardedTensor(_ffi.Object, type_name="ShardedTensor"):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return _dtypes.BY_NAME[_ffi.call("runtime.describe", self)[0]]
+        return _dtypes.named(_ffi.call("runtime.describe", self)[0])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,7 +56,7 @@ class Executable:
         self._sources = sources
         parameters = _ffi.call("runtime.parameters", handle)
         self._names = [name or f"arg{index}" for index, (name, _) in enumerate(parameters)]
-        self._dtypes = [_dtypes.BY_NAME[dtype] for _, dtype in parameters]
+        self._dtypes = [_dtypes.named(dtype) for _, dtype in parameters]
         self._positions = {f"arg{index}": index for index in range(len(parameters))}
         self._positions.update((name, index) for index, name in enumerate(self._names))
 

@@ -19,7 +19,7 @@ class Buffer(NamedTuple):
 
 
 def buffer_from(name: str, dtype: str, shape: list[Dim | int]) -> Buffer:
-    return Buffer(name, _dtypes.BY_NAME[dtype], tuple(shape))
+    return Buffer(name, _dtypes.named(dtype), tuple(shape))
 
 
 class Kernel(_ffi.Object, type_name="Kernel"):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._dtypes import BFLOAT16
+from ._dtypes import is_bfloat16
 from ._ffi import Error
 
 
@@ -37,7 +37,7 @@ def read(path: str) -> dict[str, NDArray[Any]]:
 def write(path: str, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Writes all of the file or none. The format has no bfloat16, so that goes as float32."""
     stored: dict[str, Any] = {
-        name: array.astype(np.float32) if array.dtype == BFLOAT16 else array
+        name: array.astype(np.float32) if is_bfloat16(array.dtype) else array
         for name, array in arrays.items()
     }
     try:

@@ -50,7 +50,7 @@ class Type:
     def __init__(
         self, dtype: DTypeLike, shape: Sequence[Dim | int], sharding: str | None = None
     ) -> None:
-        numpy_type = _dtypes.BY_NAME[_dtypes.name_of(dtype)]
+        numpy_type = _dtypes.named(_dtypes.name_of(dtype))
         vars(self).update(dtype=numpy_type, shape=tuple(shape), sharding=sharding)
 
     def __repr__(self) -> str:
@@ -86,7 +86,7 @@ def pack_attr(kind: str | None, value: Any) -> object:
         hint = "; operands are given one by one, as in `*values`" * isinstance(value, (list, tuple))
         raise Error(f"expected a value, an array or a number, got {value!r}{hint}")
     if type(value) in (int, float, list, tuple) and array.dtype.kind in "if":
-        narrow = _dtypes.BY_NAME["i32" if array.dtype.kind == "i" else "f32"]
+        narrow = _dtypes.named("i32" if array.dtype.kind == "i" else "f32")
         array = _dtypes.convert_literal(value, narrow)
     return _dlpack.to_tensor(array)
 
@@ -99,5 +99,5 @@ def unpack_attr(kind: str, value: Any) -> Any:
     if kind == "sharding":
         return _unpack_sharding(*value)
     if kind == "dtype":
-        return _dtypes.BY_NAME[value]
+        return _dtypes.named(value)
     return tuple(value) if kind == "ints" else value

@@ -42,7 +42,7 @@ class Value(ValueOps):
     def __init__(self, builder: Builder, number: int, dtype: str, shape: list[Dim | int]) -> None:
         self._builder = builder
         self._number = number
-        self.dtype = _dtypes.BY_NAME[dtype]
+        self.dtype = _dtypes.named(dtype)
         self.shape = tuple(shape)
 
     @property

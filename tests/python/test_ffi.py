@@ -70,7 +70,7 @@ def test_every_function_refuses_wrong_arguments(built_in_functions):
         assert refusals == (8 if ".list" in name else 9), name
 
 
-@pytest.mark.parametrize("dtype", _dtypes.BY_NAME.values(), ids=_dtypes.BY_NAME)
+@pytest.mark.parametrize("dtype", list(map(_dtypes.named, _dtypes._NUMPY_NAMES)), ids=str)
 def test_a_dense_array_crosses_without_a_copy(dtype):
     array = np.arange(6).reshape(2, 3).astype(dtype)
     back = _dlpack.from_tensor(_dlpack.to_tensor(array))

@@ -90,7 +90,8 @@ class State {
         layouts.insert(layouts.begin() + i, layout);
         users.insert(users.begin() + i, 0);
       }
-      if ((users[i] += count) > 0) return;
+      users[i] += count;
+      if (users[i] > 0) return;
       layouts.erase(layouts.begin() + i);
       users.erase(users.begin() + i);
     }
