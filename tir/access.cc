@@ -53,7 +53,8 @@ class FactorFinder {
   std::vector<int> factors_of(const Buffer& input) {
     std::vector<int> factors(input.shape.size(), kNoFactor);
     const std::vector<Load> loads = loads_of(block_.value, input.name);
-    if (loads.empty()) return factors;
+    // An input that is never read may as well lie as the result does.
+    if (loads.empty()) return input.shape == extents_of(block_.iters) ? rule_.results[0] : factors;
     // A diagonal, x[i, i], can be split on one of its dimensions only.
     const auto is_free = [&](int f) {
       return f != kNoFactor && std::ranges::count(factors, f) == 0;

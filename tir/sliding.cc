@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <ranges>
 #include <set>
 
+#include "core/facts.h"
 #include "tir/traverse.h"
 
 namespace meshloom::tir {
 namespace {
 
 constexpr int kMaxPointsTried = 256;
+constexpr int64_t kMaxExcess = 1 << 20;
 
 // 1 if `index` never falls as `name` grows, -1 if it never rises, and 0 if it does not use it.
 std::optional<int> direction_of(const SymInt& index, const std::string& name) {
@@ -30,6 +33,14 @@ std::optional<int> direction_of(const SymInt& index, const std::string& name) {
   }
   if (found.size() > 1) return std::nullopt;
   return found.empty() ? 0 : *found.begin();
+}
+
+// The least constant that is proved to bound `value` from above, whatever its symbols are.
+std::optional<int64_t> upper_bound_of(const SymInt& value) {
+  const auto is_too_low = [&](int64_t bound) { return !Facts().proves_at_most(value, bound); };
+  if (is_too_low(kMaxExcess)) return std::nullopt;
+  const auto bounds = std::views::iota(-kMaxExcess, kMaxExcess + 1);
+  return *std::ranges::partition_point(bounds, is_too_low);
 }
 
 }  // namespace
@@ -76,10 +87,11 @@ class Sliding::Finder {
     Read read{index.substitute(zeros)};
     std::map<std::string, SymInt> moving;
     for (const Iter& iter : iters) {
-      if (!read.index.uses(iter.name) || !iter.extent.is_constant() || iter.extent == 0) continue;
+      if (!read.index.uses(iter.name) || iter.extent == 0) continue;
+      if (!iter.extent.is_constant() && !read.movers.empty()) continue;
       const std::optional<int> direction = direction_of(read.index, iter.name);
       if (!direction) continue;
-      read.movers.push_back({iter.name, iter.extent.constant(), *direction});
+      read.movers.push_back({iter.name, iter.extent, *direction});
       moving[iter.name] = 0;
     }
     const auto is_known = [&](const SymInt& value) {
@@ -106,7 +118,8 @@ class Sliding::Corner {
  public:
   Corner(const Read& read, Range own, int side) : read_(read), side_(side) {
     for (const Mover& mover : read.movers) {
-      const Range range = ranges_.emplace_back(ranges_.empty() ? own : Range{0, mover.extent});
+      const Range range =
+          ranges_.emplace_back(ranges_.empty() ? own : Range{0, mover.extent.constant()});
       point_[mover.name] = mover.direction == side ? range.end - 1 : range.begin;
     }
     index_ = read.index.evaluate(point_);
@@ -143,7 +156,6 @@ class Sliding::Corner {
 
 std::optional<Sliding> Sliding::of(const Kernel& kernel, const Buffer& input, size_t dim) {
   const Block& block = *kernel.only_block();
-  if (!input.shape[dim].is_constant()) return std::nullopt;
   Sliding found;
   found.reads_ = Finder(input.name, dim).run(block);
   if (found.reads_.empty()) return std::nullopt;
@@ -156,7 +168,20 @@ std::optional<Sliding> Sliding::of(const Kernel& kernel, const Buffer& input, si
       !std::ranges::all_of(found.reads_, follows)) {
     return std::nullopt;
   }
-  return found;
+  if (input.shape[dim].is_constant() && leader.extent.is_constant()) return found;
+  found.pace_ = found.pace_with(input.shape[dim]);
+  return found.pace_ ? std::optional(found) : std::nullopt;
+}
+
+std::optional<Sliding::Pace> Sliding::pace_with(const SymInt& size) const {
+  const SymInt slope = reads_[0].index.stride_of(iter_).value_or(0);
+  const auto has_slope = [&](const Read& read) { return read.index.stride_of(iter_) == slope; };
+  if (slope.constant() < 1 || !std::ranges::all_of(reads_, has_slope)) return std::nullopt;
+  const SymInt excess = slope * reads_[0].movers[0].extent - size;
+  const std::optional<int64_t> above = upper_bound_of(excess);
+  const std::optional<int64_t> below = upper_bound_of(-excess);
+  if (!above || !below) return std::nullopt;
+  return Pace{slope.constant(), {-*below, *above + 1}};
 }
 
 int64_t Sliding::step() const {

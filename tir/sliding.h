@@ -20,7 +20,8 @@ struct Range {
 };
 
 // All reads of one dimension of an input. Their indices rise or fall together with one iterator of
-// the block, are monotone in any other that they use, and involve no symbolic size.
+// the block, and are monotone in any other that they use. If the dimension or that iterator has a
+// symbolic size, they rise at one constant slope, and the two sizes must keep pace.
 class Sliding {
  public:
   // `kernel` is one block.
@@ -36,10 +37,17 @@ class Sliding {
   // The same, without an index at either end whose guards never hold.
   Range read(Range own) const { return hull(own, true); }
 
+  // With a symbolic size: the slope, and bounds on slope * the iterator's extent - the size.
+  struct Pace {
+    int64_t slope;
+    Range excess;
+  };
+  const std::optional<Pace>& pace() const { return pace_; }
+
  private:
   struct Mover {
     std::string name;
-    int64_t extent;
+    SymInt extent;
     int direction;  // 1 if the index rises with it, or else -1
   };
   struct Read {
@@ -51,8 +59,10 @@ class Sliding {
   class Corner;
 
   Range hull(Range own, bool guarded) const;
+  std::optional<Pace> pace_with(const SymInt& size) const;
 
   std::string iter_;
+  std::optional<Pace> pace_;
   std::vector<Read> reads_;
 };
 

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "passes/distributed/exchange_plan.h"
+#include "passes/distributed/halo.h"
 #include "passes/distributed/shard_ops.h"
 #include "relax_like/ops/distributed.h"
 
@@ -18,6 +19,37 @@ using Indices = std::vector<SymInt>;
 Type resized(Type type, int64_t dim, const SymInt& size) {
   type.shape[dim] = size;
   return type;
+}
+
+std::string reason_for(const std::string& title, const Axes& axes) {
+  return fmt::format("{} reads across the shards of a dimension split over {}", title, join(axes));
+}
+
+Value view_with_halos(Builder& builder, Value shard, const Reach& reach, const MeshPtr& mesh,
+                      const std::string& title, const Facts& facts) {
+  const Type type = builder.type_of(shard);
+  const int64_t before = (*reach.halos)[0];
+  std::vector<Value> sides;
+  std::vector<tir::Buffer> inputs;
+  for (const bool follows : {false, true}) {
+    const Halo halo{reach.dim, (*reach.halos)[follows ? 1 : 0], follows,
+                    group_over(mesh, reach.axes), reason_for(title, reach.axes)};
+    sides.push_back(extend_by(builder, shard, halo, facts));
+    inputs.push_back({follows ? "right" : "left", type.dtype, builder.type_of(sides.back()).shape});
+  }
+  const auto element = [&](const Indices& at) {
+    const Expr zero = tir::constant(type.dtype, 0);
+    Indices right = at;
+    Indices left = at;
+    const SymInt& in_shard = right[reach.dim] = at[reach.dim] - before;
+    left[reach.dim] = in_shard + inputs[0].shape[reach.dim] - type.shape[reach.dim];
+    return tir::choose(
+        tir::less(in_shard, 0),
+        tir::choose(tir::less(-1, left[reach.dim]), inputs[0].at(left), zero),
+        tir::choose(tir::less(in_shard, inputs[1].shape[reach.dim]), inputs[1].at(right), zero));
+  };
+  const Shape shape = resized(type, reach.dim, reach.width).shape;
+  return builder.call_kernel(tir::block_kernel("view", inputs, shape, element), sides);
 }
 
 // Reaches that share their permutes. A message is cut from the pool, which is the positions that
@@ -54,7 +86,8 @@ struct Batch {
       const Reach& reach = *reaches[view];
       const Part& part = parts[part_of[view]];
       for (int64_t target = 0; target < size_of(axes); ++target) {
-        const int64_t end = std::min(reach.needed[target].end, reach.positions_before(reach.size));
+        const int64_t end =
+            std::min(reach.needed[target].end, reach.positions_before(reach.size.constant()));
         for (int64_t at = std::max<int64_t>(reach.needed[target].begin, 0); at < end;) {
           const int64_t source = (reach.phase + reach.step * at) / part.chunk;
           const int64_t shift = part.in_pool.begin - reach.positions_before(source * part.chunk);
@@ -73,13 +106,15 @@ struct Batch {
   }
 };
 
-// `action` may replace `values`, which tell equal operands apart from others.
+// Of the reaches without halos. `action` may replace `values`, which tell equal operands apart from
+// others.
 void for_each_batch(std::vector<Type> shards, const std::vector<Value>& values,
                     const std::vector<Reach>& reaches,
                     const std::function<void(const Batch&)>& action) {
   for (auto reach = reaches.begin(); reach != reaches.end();) {
     std::vector<Batch> batches;
     for (const int64_t dim = reach->dim; reach != reaches.end() && reach->dim == dim; ++reach) {
+      if (reach->halos) continue;
       Type& shard = shards[reach->operand];
       const Type slab = resized(shard, dim, 1);
       auto batch = std::ranges::find_if(batches, [&](const Batch& other) {
@@ -105,8 +140,7 @@ class Exchange {
     const Value pool = held_.size() == 1
                            ? held_[0]
                            : builder_.op("concatenate", held_, {{"dim", SymInt(batch_.dim)}});
-    const std::string reason = fmt::format(
-        "{} reads across the shards of a dimension split over {}", title, join(batch_.axes));
+    const std::string reason = reason_for(title, batch_.axes);
     for (const Round& round : plan_.rounds) {
       Extents starts(size_of(batch_.axes), round.messages[0].start);
       Shape sources;
@@ -127,7 +161,7 @@ class Exchange {
   }
 
   Value view(size_t v) {
-    const int64_t width = batch_.reaches[v]->width;
+    const int64_t width = batch_.reaches[v]->width.constant();
     const Range own = batch_.parts[batch_.part_of[v]].in_pool;
     std::vector<Value> operands;
     std::vector<tir::Buffer> inputs;
@@ -215,7 +249,11 @@ class Exchange {
 
 std::vector<Value> exchange(Builder& builder, std::vector<Value> shards,
                             const std::vector<Reach>& reaches, const MeshPtr& mesh,
-                            const std::string& title) {
+                            const std::string& title, const Facts& facts) {
+  for (const Reach& reach : reaches) {
+    Value& shard = shards[reach.operand];
+    if (reach.halos) shard = view_with_halos(builder, shard, reach, mesh, title, facts);
+  }
   for_each_batch(builder.function().types_of(shards), shards, reaches, [&](const Batch& batch) {
     Exchange exchange(builder, batch, shards);
     exchange.send(mesh, title);
@@ -230,6 +268,13 @@ ExchangeCost cost_of_exchange(std::vector<Type> shards, const std::vector<Reach>
   std::vector<Value> distinct(shards.size());
   std::iota(distinct.begin(), distinct.end(), 0);
   ExchangeCost cost;
+  for (const Reach& reach : reaches) {
+    if (!reach.halos) continue;
+    Type& shard = shards[reach.operand];
+    const Type sent = resized(shard, reach.dim, reach.width - shard.shape[reach.dim]);
+    cost.received = cost.sent += static_cast<double>(sent.bytes().evaluate(sizes));
+    shard.shape[reach.dim] = reach.width;
+  }
   for_each_batch(std::move(shards), distinct, reaches, [&](const Batch& batch) {
     const auto slab = static_cast<double>(batch.slab.bytes().evaluate(sizes));
     for (const Round& round : batch.plan().rounds)

@@ -14,7 +14,7 @@ namespace meshloom::distributed {
 // permutes where their types allow, and one value may be given for several.
 std::vector<Value> exchange(Builder& builder, std::vector<Value> shards,
                             const std::vector<Reach>& reaches, const MeshPtr& mesh,
-                            const std::string& title);
+                            const std::string& title, const Facts& facts);
 
 struct ExchangeCost {
   double sent = 0;      // the bytes of all permutes

@@ -57,7 +57,8 @@ class Lowering {
       const auto is_elsewhere = [&](const Reach& reach) {
         return reach.operand != reaches[0].operand;
       };
-      if (reaches.empty() || std::ranges::any_of(reaches, is_elsewhere)) continue;
+      if (reaches.empty() || reaches[0].halos || std::ranges::any_of(reaches, is_elsewhere))
+        continue;
       readers_[{node.operands[reaches[0].operand], reaches[0].dim}].push_back(&node);
     }
   }
@@ -76,7 +77,7 @@ class Lowering {
       }
       if (!reaches.empty()) {
         shards = exchange(region, shards, {reaches.begin() + (has_view ? 1 : 0), reaches.end()},
-                          mesh_, title_of(call));
+                          mesh_, title_of(call), facts_);
       }
       const tir::FactorRule rule = rule_of(call);
       return compute_shard(region, {call, split_of(node, rule), facts_}, reaches, shards);
@@ -214,7 +215,7 @@ class Lowering {
     }
     const auto body = [&](Builder& region, const std::vector<Value>& shards) {
       return exchange(region, std::vector(readers.size(), shards[0]), reaches, mesh_,
-                      title_of(OpCall::of(function_, *readers[0])));
+                      title_of(OpCall::of(function_, *readers[0])), facts_);
     };
     const std::vector<Value> views =
         add_shared_local(builder, keys, *readers[0], {operand}, types, body);

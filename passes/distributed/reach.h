@@ -1,7 +1,9 @@
 // What the devices read of a split dimension, where that is not just their own shards.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "passes/distributed/split.h"
@@ -14,13 +16,16 @@ namespace meshloom::distributed {
 struct Reach {
   size_t operand;
   int64_t dim;
-  Axes axes;     // that split the dimension
-  int64_t size;  // of the whole dimension
+  Axes axes;    // that split the dimension
+  SymInt size;  // of the whole dimension
+  SymInt width;
   int64_t step = 1;
   int64_t phase = 0;
-  int64_t width = 0;
-  Extents starts;                  // of each device's view
-  std::vector<tir::Range> needed;  // the positions in each that are really read
+  // With constant sizes: by device, where the view begins and the positions that are really read.
+  Extents starts;
+  std::vector<tir::Range> needed;
+  // With symbolic ones, the view is the shard with this many elements before it and after it.
+  std::optional<std::array<int64_t, 2>> halos;
 
   int64_t positions_before(int64_t element) const;
   SymInt position_of(const SymInt& element) const;  // from the start of the device's view

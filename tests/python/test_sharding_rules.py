@@ -71,12 +71,12 @@ def random_layout(rng, rank):
 def lowered_as_given(params, body, layout):
     """With %r on `layout`, whatever that costs."""
     result = program(params, body, mesh=MESH).entry.results[0].type
-    typed = f"{body} : f32{list(result.shape)} on {layout}"
+    typed = f"{body} : f32[{', '.join(map(str, result.shape))}] on {layout}"
     return program(params, typed, mesh=f"{MESH} after PropagateSharding")
 
 
-def check_as_given(module):
-    inputs = inputs_for(module)
+def check_as_given(module, **symbols):
+    inputs = inputs_for(module, **symbols)
     (expected,) = ml.compile(module, "interp")(*inputs)
     lowered = ml.passes.Sequential(map(ml.passes.get, STAGES[1:]))(module)
     (got,) = ml.compile(lowered, "interp")(*inputs)
@@ -166,6 +166,30 @@ def test_other_dimensions_may_be_symbolic():
     params = "%a: f32[n, 16] on @m[_, x], %fill: f32[]"
     module = program(params, "%r = pad(%a, %fill, low=[1, 1], high=[0, -1])")
     assert traffic(module, inputs_for(module, n=5))[0] == {"collective_permute"}
+
+
+def test_a_symbolic_dimension_gets_a_halo():
+    module = program(
+        "%a: f32[1, n, 2] on @m[_, x, _], %w: f32[3, 2, 3]",
+        '%r = convolution(%a, %w, layout="NWC,WIO->NWC", low=[2], high=[0])',
+    )
+    assert traffic(module, inputs_for(module, n=30)) == permutes(2 * 2)
+
+
+def test_halos_suffice_for_any_size():
+    rng = random.Random(0)
+    for _ in range(12):
+        attrs = {name: ints(rng, 1, 3, 2) for name in ("size", "stride", "dilation")}
+        attrs |= {"low": ints(rng, -1, 4, 2), "high": ints(rng, 7, 9, 2)}
+        text = ", ".join(f"{name}={values}" for name, values in attrs.items())
+        layout = rng.choice(["x, y", "z, _", "(y, z), x"])
+        params = f"%a: f32[n, 7] on @m[{layout}], %fill: f32[] on @m[]"
+        added = ", _" * (2 - attrs["size"].count(1))
+        module = lowered_as_given(
+            params, f"%r = windows(%a, %fill, {text})", f"@m[{layout}{added}]"
+        )
+        for n in 1, 2, 5, 12, 25:
+            check_as_given(module, n=n)
 
 
 def random_move(rng, shape):
@@ -283,6 +307,11 @@ def test_dynamic_starts_are_clamped_globally(start):
     assert traffic(update, inputs) == (set(), 0)
     read = program(params, "%r = dynamic_slice(%a, %at, shape=[2])", "f32[2] on @m[_]")
     assert traffic(read, inputs) == ({"all_reduce"}, 4 * 2 * 1.5)
+
+
+def test_a_tensor_that_is_wholly_overwritten_is_not_gathered():
+    params = "%a: f32[14] on @m[x], %u: f32[14] on @m[x], %at: i32[]"
+    assert traffic(program(params, "%r = dynamic_update_slice(%a, %u, %at)")) == (set(), 0)
 
 
 # Along a split axis

@@ -129,11 +129,11 @@ Flat flatten(const OpCall& call, const ReshapeLayouts& layouts, const Facts& fac
                size.is_constant() && !from.axes[0].empty()) {
       from.with_major(from.axes[0]).write_to(explained[0]);
       to.with_major(from.axes[0]).write_to(explained[1]);
-      Reach reach{0, std::ssize(flat.shard.shape) - 1, merged(from.axes[0]), size.constant()};
-      reach.width = to.shard_size().constant();
+      const int64_t width = to.shard_size().constant();
+      Reach reach{0, std::ssize(flat.shard.shape) - 1, merged(from.axes[0]), size, width};
       for (int64_t device = 0; device < size_of(reach.axes); ++device) {
-        reach.starts.push_back(device * reach.width);
-        reach.needed.push_back({device * reach.width, (device + 1) * reach.width});
+        reach.starts.push_back(device * width);
+        reach.needed.push_back({device * width, (device + 1) * width});
       }
       flat.reaches.push_back(std::move(reach));
     }
@@ -184,7 +184,7 @@ Value reshape_across_shards(Builder& builder, const OpCall& call, const ReshapeL
   const Flat flat = flatten(call, layouts, facts);
   if (!flat.reaches.empty()) {
     shard = exchange(builder, {builder.reshape(shard, flat.shard.shape)}, flat.reaches,
-                     layouts[0].mesh, "reshape")[0];
+                     layouts[0].mesh, "reshape", facts)[0];
   }
   return reshape_shard(builder, shard, call.results[0].shard().shape);
 }
