@@ -14,14 +14,15 @@ namespace {
 struct RequirementFinder {
   Facts facts;
   std::vector<Requirement> found;
+  bool is_partitioned;
   std::set<const Function*> visited;
 
-  // Per-device code is left out: the partitioner keeps its offsets in range.
+  // The partitioner keeps the offsets of its own per-device code in range.
   void visit(const Function& function) {
     if (function.global || !visited.insert(&function).second) return;
     for (const Node& node : function.nodes) {
       if (node.op == &kCall) visit(*std::get<FunctionPtr>(node.attrs.at("callee")));
-      if (node.op == &kFusion || is_control_flow(*node.op)) {
+      if (node.op == &kFusion || has_bodies(node) || (node.op == &kLocal && !is_partitioned)) {
         for (const FunctionPtr& region : node.regions) visit(*region);
       }
       if (!node.op->bounds) continue;
@@ -29,6 +30,7 @@ struct RequirementFinder {
         const auto is_same = [&](const Requirement& known) {
           return known.limit - known.value == bound.limit - bound.value;
         };
+        if (bound.value.uses(kRank) || bound.limit.uses(kRank)) continue;
         if (facts.proves_at_most(bound.value, bound.limit) || std::ranges::any_of(found, is_same)) {
           continue;
         }
@@ -48,7 +50,8 @@ runtime::TensorSpec spec_of(std::string name, const Type& type, int64_t devices)
 }  // namespace
 
 std::vector<Requirement> requirements_of(const Module& module) {
-  RequirementFinder finder{Facts(module.symbols, module.devices()), module.requirements};
+  RequirementFinder finder{Facts(module.symbols, module.devices()), module.requirements,
+                           module.has_run("PropagateSharding")};
   for (const FunctionPtr& function : module.functions) finder.visit(*function);
   return finder.found;
 }

@@ -7,13 +7,57 @@
 #include "relax_like/op.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
+#include "relax_like/ops/manual.h"
+#include "relax_like/ops/structural.h"
 #include "tir/verifier.h"
 
 namespace meshloom {
 namespace {
 
 // Whether the types of a function are those of whole tensors, or of what one device holds.
-enum class View : uint8_t { Global, PerDevice };
+struct View {
+  bool is_per_device = false;
+  std::optional<Sharding> manual;  // in partly manual code: all its manual axes, as one group
+
+  Axes manual_axes() const { return manual ? manual->dims[0].axes : Axes(); }
+};
+
+const View kGlobal;
+const View kPerDevice{.is_per_device = true};
+
+void check_manual_mesh(const Sharding& sharding, const View& view) {
+  const Mesh& mesh = *view.manual->mesh;
+  if (sharding.mesh->dims == mesh.dims && sharding.mesh->device_ids == mesh.device_ids) return;
+  fail("{} is in code that is manual on another mesh, @{}", sharding, mesh.name);
+}
+
+View view_inside(const OpCall& call, const View& outside) {
+  if (is_control_flow(call.op)) return outside;
+  if (&call.op != &kLocal || !call.has("over")) return kPerDevice;
+  if (outside.is_per_device) fail("all axes are manual already");
+  const auto& over = call.attr<Sharding>("over");
+  if (outside.manual) check_manual_mesh(over, outside);
+  Axes axes = outside.manual_axes();
+  for (const Axis& axis : group_axes(call)) {
+    if (conflicts(axes, axis)) fail("the axis {} is manual already", axis);
+    axes.push_back(axis);
+  }
+  View inside{.manual = group_over(over.mesh, axes)};
+  for (const std::vector<Type>* types : {&call.operands, &call.results}) {
+    for (const Type& type : *types) {
+      if (type.sharding) check_manual_mesh(*type.sharding, inside);
+    }
+  }
+  return inside;
+}
+
+void check_between_instances(const OpCall& call, const View& view) {
+  if (!view.manual) fail("it belongs in partly manual code");
+  const auto& over = call.attr<Sharding>("over");
+  check_manual_mesh(over, view);
+  const Sharding free = part_across(over, view.manual_axes());
+  if (!free.is_replicated()) fail("[{}] are not manual here", join(free.dims[0].axes));
+}
 
 class Verifier {
  public:
@@ -74,13 +118,17 @@ class Verifier {
     }
   }
 
-  void check(const Type& type, View view) const {
+  void check(const Type& type, const View& view) const {
     check_type(type);
     check_uses(type.shape, false);
     if (type.sharding) {
       check_mesh_of(*type.sharding);
-      if (view == View::PerDevice) fail("{} has a sharding, but is in per-device code", type);
-    } else if (view == View::Global && module_.has_run("PropagateSharding") &&
+      if (view.is_per_device) fail("{} has a sharding, but is in per-device code", type);
+      if (view.manual) check_manual_mesh(*type.sharding, view);
+      if (view.manual && !part_along(*type.sharding, view.manual_axes()).is_replicated()) {
+        fail("{} lies along an axis that is manual here", type);
+      }
+    } else if (!view.is_per_device && module_.has_run("PropagateSharding") &&
                !module_.meshes.empty()) {
       fail("{} has no sharding, although PropagateSharding has run", type);
     }
@@ -92,10 +140,10 @@ class Verifier {
       const std::string& name = function.values[param.value].name;
       if (!names.insert(name).second) fail("two parameters are named %{}", name);
     }
-    check(function, function.global ? View::PerDevice : View::Global);
+    check(function, function.global ? kPerDevice : kGlobal);
     if (!function.global) return;
     const auto check_shards = [&](const std::vector<Type>& global, const std::vector<Type>& local) {
-      for (const Type& type : global) check(type, View::Global);
+      for (const Type& type : global) check(type, kGlobal);
       if (!std::ranges::equal(global, local, {}, &Type::shard)) {
         fail("[{}] are not the shards of [{}]", join(local), join(global));
       }
@@ -104,7 +152,7 @@ class Verifier {
     check_shards(function.global->results, function.types_of(function.results));
   }
 
-  void check(const Function& function, View view) {
+  void check(const Function& function, const View& view) {
     std::vector<bool> defined(function.values.size());
     const auto define = [&](Value value) {
       ensure(!defined.at(value), "a value is defined once");
@@ -125,34 +173,37 @@ class Verifier {
     std::ranges::for_each(function.results, use);
   }
 
-  void check(const OpCall& call, View view) {
+  void check(const OpCall& call, const View& view) {
     if (infer_types(call) != call.results) fail("{}: a result has lost its sharding", call.op.name);
     in_op(call.op, [&] {
-      if (is_collective(call.op) && view == View::Global && !call.operands[0].sharding) {
+      if (is_collective(call.op) && !view.is_per_device && !call.operands[0].sharding) {
         fail("its operand must have a sharding, outside per-device code");
       }
+      if (per_device_twin(call.op) != nullptr) check_between_instances(call, view);
       for (const auto& [name, attr] : call.attrs) check(attr, view);
     });
     for (const FunctionPtr& region : call.regions) {
-      check(*region, is_control_flow(call.op) ? view : View::PerDevice);
+      check(*region, in_op(call.op, [&] { return view_inside(call, view); }));
     }
   }
 
-  void check(const Attr& attr, View view) {
+  void check(const Attr& attr, const View& view) {
     if (const auto* value = std::get_if<SymInt>(&attr)) check_uses({*value}, false);
-    if (const auto* list = std::get_if<Shape>(&attr)) check_uses(*list, view == View::PerDevice);
+    if (const auto* list = std::get_if<Shape>(&attr)) check_uses(*list, view.is_per_device);
     if (const auto* sharding = std::get_if<Sharding>(&attr)) check_mesh_of(*sharding);
     if (const auto* kernel = std::get_if<tir::KernelPtr>(&attr)) {
       if (checked_.insert(kernel->get()).second) tir::verify(**kernel, module_.symbols);
     }
     if (const auto* callee = std::get_if<FunctionPtr>(&attr)) {
-      if (checked_.insert(callee->get()).second) check(**callee, view);
+      const std::string manual = view.manual ? view.manual->str() : "";
+      if (callees_.emplace(callee->get(), view.is_per_device, manual).second) check(**callee, view);
     }
   }
 
   const Module& module_;
   std::set<std::string> symbols_;
-  std::set<const void*> checked_;
+  std::set<const tir::Kernel*> checked_;
+  std::set<std::tuple<const Function*, bool, std::string>> callees_;  // with their views
 };
 
 }  // namespace

@@ -21,9 +21,9 @@ Axes axes_in(const Sharding& layout) {
 }
 
 // The whole mesh in pieces, in order: those of `layout`, those of `other` that can stand beside
-// them, and what lies between.
-Axes cut_to_suit(const Sharding& layout, const Sharding& other) {
-  Axes known = axes_in(layout);
+// them, and what lies between. The `manual` ones are left out.
+Axes cut_to_suit(const Sharding& layout, const Sharding& other, const Axes& manual) {
+  Axes known = joined(axes_in(layout), manual);
   for (const Axis& piece : axes_in(other)) {
     if (!conflicts(known, piece)) known.push_back(piece);
   }
@@ -39,7 +39,7 @@ Axes cut_to_suit(const Sharding& layout, const Sharding& other) {
     for (const Axis& piece : known) {
       if (piece.name != dim.name) continue;
       fill_to(piece.before);
-      cut.push_back(piece);
+      if (!contains(manual, piece)) cut.push_back(piece);
       reached = piece.before * piece.size;
     }
     fill_to(dim.size);
@@ -87,11 +87,11 @@ Pieces among(Pieces pieces, const Pieces& others) {
 Pieces Arrangement::used() const { return std::accumulate(dims.begin(), dims.end(), pending); }
 
 LayoutSpace::LayoutSpace(const Shape& shape, const Sharding& from, const Sharding& to,
-                         const Facts& facts)
+                         const Facts& facts, const Axes& manual)
     : from_(from), to_(to) {
-  const Axes cut = cut_to_suit(from, to);
+  const Axes cut = cut_to_suit(from, to, manual);
   start_cut_ = numbered(cut);
-  goal_cut_ = numbered(cut_to_suit(to, from));
+  goal_cut_ = numbered(cut_to_suit(to, from, manual));
   start_.pending = numbered(from.partial);
   unreduced_ = numbered(to.partial);
   if (from.reducer == to.reducer) {

@@ -31,10 +31,12 @@ struct Move {
 
 using Route = std::vector<Move>;
 
-// A piece that is partial at both ends is no part of the space: nothing happens along it.
+// A piece that is manual, or partial at both ends, is no part of the space: nothing happens along
+// it.
 class LayoutSpace {
  public:
-  LayoutSpace(const Shape& shape, const Sharding& from, const Sharding& to, const Facts& facts);
+  LayoutSpace(const Shape& shape, const Sharding& from, const Sharding& to, const Facts& facts,
+              const Axes& manual);
 
   const Arrangement& start() const { return start_; }
   const Arrangement& goal() const { return goal_; }

@@ -12,6 +12,7 @@
 #include "passes/distributed/stage.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
+#include "relax_like/ops/structural.h"
 
 namespace meshloom::distributed {
 namespace {
@@ -54,19 +55,20 @@ class Plans {
  public:
   explicit Plans(const Facts& facts) : facts_(facts) {}
 
-  const std::vector<Step>& between(const Type& type, const Sharding& goal) {
-    const auto [entry, is_new] = plans_.try_emplace({type.str(), goal.str()});
+  const std::vector<Step>& between(const Type& type, const Sharding& goal, const Axes& manual) {
+    const auto [entry, is_new] =
+        plans_.try_emplace(fmt::format("{} {} {}", type, goal, join(manual)));
     if (is_new) {
       Sharding from = in_pieces(*type.sharding);
       from.mesh = goal.mesh;
-      entry->second = plan_redistribution(type.shape, from, in_pieces(goal), facts_);
+      entry->second = plan_redistribution(type.shape, from, in_pieces(goal), facts_, manual);
     }
     return entry->second;
   }
 
  private:
   const Facts& facts_;
-  std::map<std::pair<std::string, std::string>, std::vector<Step>> plans_;
+  std::map<std::string, std::vector<Step>> plans_;
 };
 
 class Legalizer {
@@ -76,8 +78,8 @@ class Legalizer {
     if (node.attrs.contains("reason")) reason_ = std::get<std::string>(node.attrs.at("reason"));
   }
 
-  Value run(const Sharding& goal, Plans& plans) {
-    for (const Step& step : plans.between(builder_.type_of(value_), goal)) {
+  Value run(const Sharding& goal, const std::vector<Step>& plan) {
+    for (const Step& step : plan) {
       const std::optional<Attrs> dimensions = dimensions_of(step);
       dimensions ? add_op(step, *dimensions) : add_region(step);
     }
@@ -121,18 +123,31 @@ class Legalizer {
   std::string reason_;
 };
 
+// `manual` are the axes of the partly manual regions around `body`.
+FunctionPtr legalize_body(const Function& body, const Axes& manual, const Facts& facts,
+                          Plans& plans) {
+  return rewrite(
+      body, [&](Builder& builder, const Node& node, const auto& operands) -> Replacement {
+        if (has_bodies(node)) {
+          const Axes own =
+              node.op == &kLocal ? in_pieces(group_axes(OpCall::of(body, node))) : Axes();
+          Node legal = node;
+          for (FunctionPtr& region : legal.regions)
+            region = legalize_body(*region, joined(manual, own), facts, plans);
+          return builder.copy(body, legal, operands);
+        }
+        if (node.op != &kRedistribute && node.op != &kAnnotateSharding) return {};
+        const Sharding& goal = *body.type_of(node.results[0]).sharding;
+        const std::vector<Step>& plan = plans.between(builder.type_of(operands[0]), goal, manual);
+        return {{Legalizer(builder, node, operands[0], facts).run(goal, plan)}};
+      });
+}
+
 FunctionPtr legalize_redistribute(const Function& function, const Module& module) {
   mesh_of(function, module);  // refuses a move between meshes
   const Facts facts(module.symbols, module.devices());
   Plans plans(facts);
-  return map_bodies(function, [&](const Function& body) {
-    return rewrite(body,
-                   [&](Builder& builder, const Node& node, const auto& operands) -> Replacement {
-                     if (node.op != &kRedistribute && node.op != &kAnnotateSharding) return {};
-                     const Sharding& goal = *body.type_of(node.results[0]).sharding;
-                     return {{Legalizer(builder, node, operands[0], facts).run(goal, plans)}};
-                   });
-  });
+  return legalize_body(function, {}, facts, plans);
 }
 
 const RegisterPass kLegalizeRedistribute{sharding_stage(

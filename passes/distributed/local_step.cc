@@ -13,22 +13,12 @@
 #include "passes/distributed/repack.h"
 #include "passes/distributed/shard_ops.h"
 #include "relax_like/ops/distributed.h"
+#include "relax_like/ops/rearrange.h"
 
 namespace meshloom::distributed {
 namespace {
 
 using Kind = Step::Kind;
-
-// Sees `value` with `shape`, transposes that, and sees the outcome with the shape `result`.
-Value rearrange(Builder& builder, Value value, const Shape& shape, const Extents& order,
-                const Shape& result) {
-  Extents moving = order;
-  std::erase_if(moving, [&](int64_t d) { return shape[d] == 1; });
-  if (!std::ranges::is_sorted(moving)) {
-    value = builder.op("transpose", {builder.reshape(value, shape)}, {{"perm", to_shape(order)}});
-  }
-  return builder.reshape(value, result);
-}
 
 Extents sorting_order(const Extents& keys) {
   Extents order(keys.size());

@@ -2,10 +2,13 @@
 #include <utility>
 
 #include "core/facts.h"
+#include "passes/distributed/axes.h"
 #include "passes/distributed/local_step.h"
+#include "passes/distributed/shard_ops.h"
 #include "passes/distributed/stage.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
+#include "relax_like/ops/manual.h"
 #include "relax_like/ops/structural.h"
 
 namespace meshloom::distributed {
@@ -53,8 +56,31 @@ std::vector<Value> lower_control(Builder& builder, const OpCall& call,
   return builder.add(call.op, shards, call.attrs, {}, regions);
 }
 
+// The shards of partly manual code are those of the tensors around it, if perhaps spelled
+// otherwise.
+std::vector<Value> lower_manual(Builder& builder, const OpCall& call, std::vector<Value> shards,
+                                const Facts& facts) {
+  const auto fit = [&](std::vector<Value>& values, const std::vector<Type>& outside,
+                       const std::vector<Type>& inside, const std::vector<Type>& wanted) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (in_pieces(*inside_manual(outside[i], group_axes(call)).sharding) !=
+          in_pieces(*inside[i].sharding)) {
+        fail("local: the layouts do not fit together: the region has {} for {}", inside[i],
+             outside[i]);
+      }
+      values[i] = reshape_shard(builder, values[i], wanted[i].shard().shape);
+    }
+  };
+  const Function& region = *call.regions[0];
+  fit(shards, call.operands, region.param_types(), region.param_types());
+  shards = builder.splice(*lower_body(region, facts), shards);
+  fit(shards, call.results, region.types_of(region.results), call.results);
+  return shards;
+}
+
 std::vector<Value> lower_node(Builder& builder, const OpCall& call,
                               const std::vector<Value>& shards, const Facts& facts) {
+  if (&call.op == &kLocal && call.has("over")) return lower_manual(builder, call, shards, facts);
   if (&call.op == &kLocal) return builder.splice(*call.regions[0], shards);
   if (is_control_flow(call.op)) return lower_control(builder, call, shards, facts);
   if (!is_layout_change(call.op) || !call.has("over")) {

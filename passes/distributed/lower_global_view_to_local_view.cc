@@ -15,6 +15,7 @@
 #include "passes/distributed/stage.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
+#include "relax_like/ops/manual.h"
 #include "relax_like/ops/structural.h"
 #include "tir/linearity.h"
 
@@ -168,6 +169,9 @@ class Lowering {
                                    std::vector<Value> shards) const {
     const auto& [call, split, facts] = op;
     if (const ShardCode* code = shard_code_of(call.op)) return code->build(region, op, shards);
+    if (const OpDef* collective = per_device_twin(call.op)) {
+      return region.add(*collective, shards, call.attrs);
+    }
     // Any other op that brings its own rule promises to work on shards as it does on whole tensors.
     if (split.is_whole() || call.op.rule) {
       std::vector<Type> results = call.results;

@@ -2,6 +2,7 @@
 #include "core/warning.h"
 #include "passes/distributed/propagation/flood.h"
 #include "passes/distributed/propagation/hoist.h"
+#include "passes/distributed/propagation/one_mesh.h"
 #include "passes/distributed/propagation/placement.h"
 #include "passes/distributed/stage.h"
 #include "passes/graph/inline_calls.h"
@@ -21,7 +22,8 @@ OnReplication reaction_to_replication(const std::string& option) {
 
 FunctionPtr propagate_sharding(const Function& function, const Module& module,
                                const PassContext& context) {
-  const FunctionPtr prepared = prepare_for_sites(*open_kernels(*inline_calls(function), module));
+  const FunctionPtr prepared =
+      prepare_for_sites(*open_kernels(*on_one_mesh(inline_calls(function)), module));
   Layouts layouts(module, mesh_of(*prepared, module));
   const Sites graph = sites_of(*prepared, layouts);
   const Solution solution = search(graph, flood(graph, layouts), layouts);

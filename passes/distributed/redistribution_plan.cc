@@ -177,9 +177,9 @@ Axes Step::gained(size_t dim) const {
 }
 
 std::vector<Step> plan_redistribution(const Shape& shape, const Sharding& from, const Sharding& to,
-                                      const Facts& facts) {
+                                      const Facts& facts, const Axes& manual) {
   if (from == to) return {};
-  const LayoutSpace space(shape, from, to, facts);
+  const LayoutSpace space(shape, from, to, facts, manual);
   return space.steps_of(Search(space).run());
 }
 

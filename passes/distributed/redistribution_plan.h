@@ -33,9 +33,9 @@ struct Step {
 
 // The cheapest steps after each of which a shard is no larger than at the larger end, but for
 // padding. The layouts are closed and in pieces (passes/distributed/axes.h), and so are those of
-// the steps.
+// the steps. In partly manual code, no step goes along the `manual` axes.
 std::vector<Step> plan_redistribution(const Shape& shape, const Sharding& from, const Sharding& to,
-                                      const Facts& facts);
+                                      const Facts& facts, const Axes& manual = {});
 
 // The bytes that each device sends, when the symbols are as in `sizes`.
 double bytes_sent(const std::vector<Step>& plan, const Type& type, const Bindings& sizes);

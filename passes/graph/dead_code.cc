@@ -4,11 +4,14 @@
 #include <ranges>
 
 #include "relax_like/builder.h"
+#include "relax_like/ops/distributed.h"
 
 namespace meshloom {
 namespace {
 
+// A member of a sharding group lends its layout to the others, even if nothing reads it.
 bool is_live(const Node& node, const std::vector<bool>& live) {
+  if (node.op == &kAnnotateSharding && node.attrs.contains("group")) return true;
   return std::ranges::any_of(node.results, [&](Value result) { return live[result]; });
 }
 

@@ -1,5 +1,6 @@
 #include "passes/graph/inline_calls.h"
 
+#include <algorithm>
 #include <map>
 
 #include "relax_like/builder.h"
@@ -12,7 +13,10 @@ namespace {
 // Calls that double at each level would otherwise exhaust memory.
 constexpr size_t kMaxNodes = 10'000'000;
 
-using Inlined = std::map<const Function*, FunctionPtr>;
+struct Inlined {
+  std::map<const Function*, FunctionPtr> functions;
+  int64_t next_group = 0;
+};
 
 std::vector<Value> annotated(Builder& builder, std::vector<Value> values,
                              const std::vector<Type>& types) {
@@ -24,31 +28,78 @@ std::vector<Value> annotated(Builder& builder, std::vector<Value> values,
   return values;
 }
 
-FunctionPtr inline_into(const Function& function, Inlined& inlined) {
+bool is_in_group(const Node& node) {
+  return node.op == &kAnnotateSharding && node.attrs.contains("group");
+}
+
+bool has_groups(const Function& function) {
+  return std::ranges::any_of(function.nodes, [](const Node& node) {
+    return is_in_group(node) || std::ranges::any_of(node.regions, [](const FunctionPtr& region) {
+             return has_groups(*region);
+           });
+  });
+}
+
+// Gives the sharding groups of one call of a function numbers of their own.
+class GroupNumbers {
+ public:
+  explicit GroupNumbers(int64_t& next) : next_(next) {}
+
+  void renumber(Node& node) {
+    if (!is_in_group(node)) return;
+    auto& group = std::get<SymInt>(node.attrs["group"]);
+    const auto [found, is_new] = numbers_.try_emplace(group, next_);
+    if (is_new) ++next_;
+    group = found->second;
+  }
+
+  FunctionPtr renumbered(const FunctionPtr& function) {
+    if (!has_groups(*function)) return function;
+    Function copy = *function;
+    for (Node& node : copy.nodes) {
+      renumber(node);
+      for (FunctionPtr& region : node.regions) region = renumbered(region);
+    }
+    return std::make_shared<const Function>(std::move(copy));
+  }
+
+ private:
+  int64_t& next_;
+  std::map<SymInt, int64_t> numbers_;
+};
+
+FunctionPtr inline_into(const Function& function, Inlined& inlined, GroupNumbers& groups) {
   const auto inline_node = [&](Builder& builder, Node node,
                                const std::vector<Value>& operands) -> Replacement {
     if (node.op != &kCall) {
-      for (FunctionPtr& region : node.regions) region = inline_into(*region, inlined);
+      groups.renumber(node);
+      for (FunctionPtr& region : node.regions) {
+        FunctionPtr& flat = inlined.functions[region.get()];
+        if (!flat || has_groups(*flat)) flat = inline_into(*region, inlined, groups);
+        region = flat;
+      }
       return builder.copy(function, node, operands);
     }
-    const FunctionPtr callee =
-        inline_into(*std::get<FunctionPtr>(node.attrs.at("callee")), inlined);
+    const Function& original = *std::get<FunctionPtr>(node.attrs.at("callee"));
+    FunctionPtr& flat = inlined.functions[&original];
+    GroupNumbers own(inlined.next_group);
+    if (!flat) flat = inline_into(original, inlined, own);
+    const FunctionPtr callee = GroupNumbers(inlined.next_group).renumbered(flat);
     if (builder.function().nodes.size() + callee->nodes.size() > kMaxNodes) {
       fail_at(node.location, "the program has over {} ops once calls are inlined", kMaxNodes);
     }
     const std::vector<Value> arguments = annotated(builder, operands, callee->param_types());
     return annotated(builder, builder.splice(*callee, arguments), function.types_of(node.results));
   };
-  FunctionPtr& done = inlined[&function];
-  if (!done) done = rewrite(function, inline_node);
-  return done;
+  return rewrite(function, inline_node);
 }
 
 }  // namespace
 
 FunctionPtr inline_calls(const Function& function) {
   Inlined inlined;
-  return inline_into(function, inlined);
+  GroupNumbers groups(inlined.next_group);
+  return inline_into(function, inlined, groups);
 }
 
 }  // namespace meshloom

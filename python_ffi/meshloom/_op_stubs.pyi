@@ -103,8 +103,8 @@ class BuilderOps:
         """The operation `leading_zeros` on each element."""
     def lgamma(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `lgamma` on each element."""
-    def local(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
-        """Code that each device runs on its shards."""
+    def local(self, /, *operands: Operand | Region, over: str | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Code that each device runs on its shards, or each position along the axes `over`."""
     def log(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `log` on each element."""
     def log1p(self, x: Operand, /, *, types: Types = ()) -> Value:
@@ -287,8 +287,8 @@ class ValueOps:
         """The operation `leading_zeros` on each element."""
     def lgamma(self, /, *, types: Types = ()) -> Value:
         """The operation `lgamma` on each element."""
-    def local(self, /, *operands: Operand | Region, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
-        """Code that each device runs on its shards."""
+    def local(self, /, *operands: Operand | Region, over: str | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+        """Code that each device runs on its shards, or each position along the axes `over`."""
     def log(self, /, *, types: Types = ()) -> Value:
         """The operation `log` on each element."""
     def log1p(self, /, *, types: Types = ()) -> Value:

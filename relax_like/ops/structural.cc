@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "relax_like/ops/distributed.h"
+#include "relax_like/ops/manual.h"
+
 namespace meshloom {
 namespace {
 
@@ -27,6 +30,17 @@ void expect_types(const std::vector<Type>& expected, const std::vector<Type>& gi
 std::vector<Type> apply_function(const Function& function, const std::vector<Type>& arguments) {
   expect_types(plain(function.param_types()), plain(arguments), "takes");
   return plain(function.types_of(function.results));
+}
+
+std::vector<Type> infer_local(const OpCall& call) {
+  const auto parts = [&](std::vector<Type> types) {
+    if (!call.has("over")) return mapped(std::move(types), &Type::shard);
+    for (Type& type : types) type = inside_manual(type, group_axes(call)).plain();
+    return types;
+  };
+  expect_types(apply_function(*call.regions[0], parts(call.operands)), parts(call.results),
+               "gives the shards");
+  return call.results;
 }
 
 }  // namespace
@@ -83,15 +97,11 @@ const OpDef kFusion{
 
 const OpDef kLocal{
     .name = "local",
-    .summary = "Code that each device runs on its shards.",
+    .summary = "Code that each device runs on its shards, or each position along the axes `over`.",
     .arity = kVariadic,
+    .attrs = {{"over", AttrKind::Sharding, true}},
     .regions = 1,
-    .infer =
-        [](const OpCall& call) {
-          expect_types(apply_function(*call.regions[0], mapped(call.operands, &Type::shard)),
-                       mapped(call.results, &Type::shard), "gives the shards");
-          return call.results;
-        },
+    .infer = infer_local,
 };
 
 const RegisterOps kRegisterStructural{&kConstant, &kCall, &kCallTir, &kFusion, &kLocal};

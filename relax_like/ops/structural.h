@@ -11,6 +11,7 @@ extern const OpDef kCall;      // callee: Function
 extern const OpDef kCallTir;   // kernel: Kernel; flops, of its dots; slots, from PlanMemory
 extern const OpDef kFusion;    // one region, computed as one kernel
 // One region, which each device runs on its shards. The node's own types are global, and declared.
+// With `over` it is only partly manual: see relax_like/ops/manual.h.
 extern const OpDef kLocal;
 
 }  // namespace meshloom

@@ -69,7 +69,13 @@ Shape Conversion::known(size_t operand) const {
   return *std::move(elements);
 }
 
-Regions Conversion::regions() const { return scope.regions(op); }
+Regions Conversion::regions() const {
+  bool& on_elements = scope.context().shardy.manual.on_elements;
+  const bool before = std::exchange(on_elements, true);
+  Regions read = scope.regions(op);
+  on_elements = before;
+  return read;
+}
 
 Value Conversion::add(std::string_view name, Attrs attrs) const {
   const OpDef& added = op_named(name);

@@ -37,7 +37,7 @@ struct Conversion {
   // The elements of an integer operand, in row-major order. Throws an Error unless they follow from
   // constants and dimensions.
   Shape known(size_t operand) const;
-  Regions regions() const;
+  Regions regions() const;  // that work on single elements
 
   // These throw an Error if the attribute is missing or of another kind.
   bool has(std::string_view name) const { return op.attributes.contains(name); }

@@ -55,7 +55,7 @@ Region applied(const Token& op, const Token& type) {
 }  // namespace
 
 void SyntaxParser::pretty_form(Operation& op) {
-  if (op.name == "stablehlo.constant" || op.name == "chlo.constant") return pretty_constant(op);
+  if (op.name.ends_with(".constant")) return pretty_constant(op);
   if (op.name == "stablehlo.reduce") return pretty_reduce(op);
   if (op.name == "stablehlo.while") return pretty_while(op);
   if (op.name == "chlo.top_k") return pretty_top_k(op);
@@ -78,9 +78,10 @@ void SyntaxParser::pretty_form(Operation& op) {
     pretty_precision(op);
   } else if (op.name == "stablehlo.slice") {
     pretty_slice(op);
-  } else if (op.name == "sdy.sharding_constraint" || op.name == "sdy.reshard") {
-    op.operands.push_back(operand());
-    op.attributes["sharding"] = term();
+  } else if (op.name == "sdy.manual_computation" || op.name == "sdy.named_computation") {
+    pretty_computation(op);
+  } else if (op.name.starts_with("sdy.")) {
+    pretty_shardy(op);
   } else {
     pretty_items(op);
   }
@@ -278,6 +279,24 @@ void SyntaxParser::pretty_barrier(Operation& op) {
   lexer_.expect(":");
   do op.result_types.push_back(term());
   while (lexer_.accept(","));
+}
+
+// `<"name">(%x) in_shardings=[...] ... (%arg: type) {...}`
+void SyntaxParser::pretty_computation(Operation& op) {
+  if (lexer_.at("<")) lexer_.skip_group();
+  operand_list(op);
+  while (lexer_.at(Kind::Word)) pretty_keyword(op);
+  std::vector<Argument> arguments;
+  lexer_.list("(", ")", [&] { arguments.push_back(argument()); });
+  op.regions.emplace_back(region()).arguments = std::move(arguments);
+}
+
+// `%x <@mesh, [...]>`, or `[{"x"}, {}] %x out_sharding=<...>`, where the axes say nothing new.
+void SyntaxParser::pretty_shardy(Operation& op) {
+  if (lexer_.at(Kind::Word) && lexer_.followed_by("{")) lexer_.next();
+  if (lexer_.at("[") || lexer_.at("{")) lexer_.skip_group();
+  pretty_items(op);
+  if (lexer_.at("<") || lexer_.at("#")) op.attributes["sharding"] = term();
 }
 
 void SyntaxParser::skip_pretty_form(Operation& op) {

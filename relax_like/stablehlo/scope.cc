@@ -4,6 +4,7 @@
 
 #include "relax_like/ops/compose.h"
 #include "relax_like/ops/structural.h"
+#include "relax_like/stablehlo/bindings.h"
 #include "relax_like/stablehlo/values.h"
 
 namespace meshloom::stablehlo {
@@ -93,7 +94,7 @@ std::vector<Value> Scope::call(const Token& name, const std::vector<Value>& oper
   const Lexer::Nesting nesting(context_.lexer);
   const Func& func = context_.func(name);
   Outlines arguments = outlines(operands);
-  std::string variant;
+  std::string variant = context_.shardy.manual.str();
   for (Outline& argument : arguments) {
     if (context_.symbols.empty()) argument.elements.reset();
     variant += fmt::format("{}({})", argument.type, join(argument.elements.value_or(Shape())));
@@ -125,7 +126,7 @@ Regions Scope::regions(const Operation& op, const std::optional<Outlines>& argum
   }
   for (auto& [inner, results] : read) {
     inner.take_captures();
-    regions.functions.push_back(inner.builder_.finish(results));
+    regions.functions.push_back(inner.finish(results));
   }
   return regions;
 }
@@ -264,10 +265,14 @@ FunctionPtr Scope::finish(const Func& func) {
       }
     }
     Outlines given = outlines(values);
-    FunctionPtr function = builder_.finish(std::move(results));
+    FunctionPtr function = finish(std::move(results));
     context_.results[function.get()] = std::move(given);
     return function;
   });
+}
+
+FunctionPtr Scope::finish(std::vector<Value> results) {
+  return bind_unused(builder_.finish(std::move(results)), bindings_, context_.last_group);
 }
 
 // Checks `values` against their declared types, and gives each size its one spelling.

@@ -36,6 +36,7 @@ struct Context {
   FunctionTable functions;
   std::map<std::string, const Func*> funcs;
   std::map<const Function*, Outlines> results;
+  int64_t last_group = 0;  // for bind_unused
 };
 
 class Scope {
@@ -54,6 +55,9 @@ class Scope {
   Regions regions(const Operation& op, const std::optional<Outlines>& arguments = {});
   // Adds the ops of a region with no arguments to this scope, and returns its results.
   std::vector<Value> inline_region(const Region& region);
+
+  // Has an annotation hold for its operand itself, if nothing comes to use it.
+  void bind_if_unused(Value annotation) { bindings_.push_back(annotation); }
 
   // `value` with its shape spelled as `shape`, which a call is required to make equal. Dimensions
   // that are different constants stay as they are.
@@ -75,6 +79,7 @@ class Scope {
   void operation(const Operation& op);
   void define_results(const Operation& op, const std::vector<Value>& values);
   FunctionPtr finish(const Func& func);
+  FunctionPtr finish(std::vector<Value> results);
   std::vector<Value> conformed(std::string_view what, std::vector<Value> values,
                                const std::vector<Type>& declared);
   Value remembered(Value value, std::optional<Shape> elements);
@@ -93,6 +98,7 @@ class Scope {
   Builder builder_;
   std::map<std::pair<std::string_view, int64_t>, Named> names_;
   std::map<Value, Shape> known_;
+  std::vector<Value> bindings_;
   bool is_callee_ = false;
 
   // Of a region:

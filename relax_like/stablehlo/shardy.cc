@@ -1,5 +1,7 @@
 #include "relax_like/stablehlo/shardy.h"
 
+#include <charconv>
+
 #include "relax_like/text/type_parser.h"
 
 namespace meshloom::stablehlo {
@@ -14,6 +16,10 @@ void open_attribute(Lexer& lexer, std::string_view name) {
 }
 
 }  // namespace
+
+std::string Manual::str() const {
+  return fmt::format("{}[{}]{}", mesh ? spell(mesh->name) : "", join(axes), on_elements);
+}
 
 Shardy::Shardy(Lexer& lexer, const std::vector<NamedMesh>& meshes) : lexer_(lexer) {
   for (const NamedMesh& mesh : meshes) {
@@ -33,10 +39,26 @@ std::optional<Sharding> Shardy::sharding(const Token& start) {
 std::vector<std::optional<Sharding>> Shardy::shardings(const Token& start) {
   return lexer_.read_at(start, [&] {
     std::vector<std::optional<Sharding>> list;
-    open_attribute(lexer_, "sdy.sharding_per_value");
+    if (!lexer_.at("[")) open_attribute(lexer_, "sdy.sharding_per_value");
     lexer_.list("[", "]", [&] { list.push_back(parse_sharding()); });
     return list;
   });
+}
+
+Axes Shardy::axis_set(const Token& start, const Mesh& mesh) {
+  return lexer_.read_at(start, [&] {
+    if (!lexer_.at("{")) {
+      open_attribute(lexer_, "sdy");
+      lexer_.expect("manual_axes");
+    }
+    return parse_axes(mesh);
+  });
+}
+
+std::optional<Sharding> Shardy::open(size_t rank) const {
+  if (meshes_.empty() || !manual.has_layouts()) return std::nullopt;
+  return Sharding{manual.mesh ? manual.mesh : meshes_[0],
+                  std::vector(rank, Sharding::Dim{.open = true})};
 }
 
 Mesh Shardy::parse_mesh_attribute(std::string name) {
@@ -73,15 +95,12 @@ std::optional<Sharding> Shardy::parse_sharding() {
   open_attribute(lexer_, "sdy.sharding");
   Sharding sharding{.mesh = parse_mesh_reference()};
   const Mesh& mesh = *sharding.mesh;
-  if (mesh.dims.empty() && !mesh.device_ids.empty()) {
-    fail_at(where, "placing a value on the one device of @{} is not supported", spell(mesh.name));
-  }
   lexer_.expect(",");
   lexer_.list("[", "]", [&] { sharding.dims.push_back(parse_dim(mesh)); });
   parse_axis_sets(sharding);
   lexer_.expect(">");
   located_at(where, [&] { sharding.check(sharding.dims.size()); });
-  return mesh.dims.empty() ? std::nullopt : std::optional(sharding);
+  return mesh.dims.empty() || !manual.has_layouts() ? std::nullopt : std::optional(sharding);
 }
 
 Sharding::Dim Shardy::parse_dim(const Mesh& mesh) {
@@ -91,12 +110,24 @@ Sharding::Dim Shardy::parse_dim(const Mesh& mesh) {
     dim.open = lexer_.accept("?");
     if (!dim.open) dim.axes.push_back(parse_axis(lexer_, mesh));
   });
-  // A priority, `p1`, only settles conflicts, and here cost does that.
-  if (lexer_.at(Kind::Word) && lexer_.peek().text.starts_with('p')) lexer_.next();
+  if (lexer_.at(Kind::Word)) {
+    const std::string_view text = lexer_.peek().text;
+    const auto [end, error] = std::from_chars(text.begin() + 1, text.end(), dim.priority);
+    if (text[0] != 'p' || error != std::errc() || end != text.end()) {
+      lexer_.expected("a priority such as p1");
+    }
+    lexer_.next();
+  }
   return dim;
 }
 
-// `, replicated={"x"}, unreduced=max{"y"}`. The first is a hint, and is only checked.
+Axes Shardy::parse_axes(const Mesh& mesh) {
+  Axes axes;
+  lexer_.list("{", "}", [&] { axes.push_back(parse_axis(lexer_, mesh)); });
+  return axes;
+}
+
+// `, replicated={"x"}, unreduced=max{"y"}`
 void Shardy::parse_axis_sets(Sharding& sharding) {
   while (lexer_.accept(",")) {
     const bool unreduced = lexer_.accept("unreduced");
@@ -104,9 +135,10 @@ void Shardy::parse_axis_sets(Sharding& sharding) {
     lexer_.expect("=");
     const std::optional<Reducer> reducer = parse_reducer(lexer_.peek().text);
     if (unreduced && reducer) lexer_.next();
-    Axes axes;
-    lexer_.list("{", "}", [&] { axes.push_back(parse_axis(lexer_, *sharding.mesh)); });
-    if (unreduced && !axes.empty()) {
+    Axes axes = parse_axes(*sharding.mesh);
+    if (!unreduced) {
+      sharding.forbidden = std::move(axes);
+    } else if (!axes.empty()) {
       sharding.partial = std::move(axes);
       sharding.reducer = reducer.value_or(Reducer::Sum);
     }

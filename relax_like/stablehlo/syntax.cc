@@ -89,7 +89,7 @@ void SyntaxParser::declare(Program& program) {
 void SyntaxParser::pretty_module(Program& program) {
   const Lexer::Nesting nesting(lexer_);
   if (lexer_.at(Kind::Global)) lexer_.next();
-  if (lexer_.accept("attributes")) lexer_.skip_group();
+  if (lexer_.accept("attributes")) dictionary(program.attributes);
   lexer_.expect("{");
   while (!lexer_.accept("}")) declare(program);
 }
@@ -122,6 +122,7 @@ void SyntaxParser::declare_generic(Operation op, Program& program) {
   } else if (op.name == "func.func") {
     program.funcs.push_back(generic_func(std::move(op)));
   } else {
+    program.attributes.merge(op.attributes);
     for (Operation& inner : op.regions[0].operations) declare_generic(std::move(inner), program);
   }
 }

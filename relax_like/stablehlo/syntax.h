@@ -50,7 +50,9 @@ struct Operation {
   Token loc;        // its `loc(...)`, if it has one
   Location source;  // the place in the user's own code that `loc` cites, if any
 
-  bool is_return() const { return name == "func.return" || name == "stablehlo.return"; }
+  bool is_return() const {
+    return name == "func.return" || name == "stablehlo.return" || name == "sdy.return";
+  }
 };
 
 struct Region {
@@ -70,6 +72,7 @@ struct NamedMesh {
 };
 
 struct Program {
+  Attributes attributes;  // of the module
   std::vector<NamedMesh> meshes;
   std::vector<Func> funcs;
   std::set<std::string> mentioned;  // every @name that an op uses

@@ -52,6 +52,8 @@ class SyntaxParser {
   void pretty_convolution(Operation& op);
   void pretty_top_k(Operation& op);
   void pretty_barrier(Operation& op);
+  void pretty_computation(Operation& op);
+  void pretty_shardy(Operation& op);
   void skip_pretty_form(Operation& op);
   bool at_operation() const;
   bool at_region() const;

@@ -88,7 +88,9 @@ struct Exchange {
 }  // namespace
 
 Communicator::Communicator(int64_t devices, Occupancy occupancy, Seconds timeout)
-    : members_(devices), occupancy_(occupancy), timeout_(timeout) {}
+    : members_(devices), occupancy_(occupancy), timeout_(timeout) {
+  for (Member& member : members_) member.barriers = std::vector<std::atomic<uint64_t>>(devices);
+}
 
 void Communicator::run(int64_t rank, const Collective& collective, int64_t elements,
                        const std::byte* input, std::byte* output) {
@@ -112,13 +114,14 @@ void Communicator::run(int64_t rank, const Collective& collective, int64_t eleme
   self.traffic += traffic_of(collective, elements);
 }
 
-// All ranks pass the same number of barriers, whatever the groups, so one count each is enough.
+// Counts are kept by pair, since manual code may run a collective in only some of its groups.
 void Communicator::barrier(int64_t rank, std::span<const int64_t> group) {
-  const uint64_t reached = ++members_[rank].barriers;
+  for (const int64_t peer : group) ++members_[rank].barriers[peer];
   members_[rank].arrived.notify();
   for (const int64_t peer : group) {
     Member& member = members_[peer];
-    const auto over = [&] { return member.barriers >= reached || aborted_; };
+    const uint64_t reached = members_[rank].barriers[peer];
+    const auto over = [&] { return member.barriers[rank] >= reached || aborted_; };
     if (!member.arrived.wait(occupancy_, over, timeout_)) {
       fail("rank {} did not arrive within {} s; set MESHLOOM_TIMEOUT to wait longer", peer,
            timeout_.count());

@@ -13,8 +13,8 @@
 
 namespace meshloom::runtime {
 
-// Serves one run of a program. Every rank must make the same sequence of calls, from a thread of
-// its own.
+// Serves one run of a program. Each rank calls from a thread of its own, and any two must make
+// the calls that they share in the same order.
 class Communicator {
  public:
   Communicator(int64_t devices, Occupancy occupancy, Seconds timeout);
@@ -35,7 +35,7 @@ class Communicator {
 
  private:
   struct alignas(kCacheLine) Member {
-    std::atomic<uint64_t> barriers = 0;  // how many it has reached
+    std::vector<std::atomic<uint64_t>> barriers;  // by peer: how many it has reached with that one
     const std::byte* input = nullptr;
     std::byte* output = nullptr;
     alignas(kCacheLine) Event arrived;

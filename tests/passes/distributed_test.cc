@@ -63,7 +63,7 @@ TEST(Sharding, MeshesMustBeAlike) {
   const auto program = [](const std::string& other) {
     return "mesh @a = [x=2] mesh @b = " + other + R"(
       func @main(%p: f32[4] on @a[x],
-                 %q: f32[4] on @b[_]) { %r = add(%p, %q) return %r })";
+                 %q: f32[4] on @b[x]) { %r = add(%p, %q) return %r })";
   };
   EXPECT_THAT(collectives(program("[x=2] device_ids=[0, 1]")), IsEmpty());
   EXPECT_THAT([&] { after(parse(program("[x=2] device_ids=[1, 0]")), kStages); },

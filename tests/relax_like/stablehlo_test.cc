@@ -197,7 +197,8 @@ TEST(StableHlo, ReadsShardyInFull) {
       nodes_of(
           R"(%0 = stablehlo.abs %x {sdy.sharding = #sdy.sharding_per_value<[<mesh<["a"=4, "b"=2]>,
                         [{}, {"a", ?}p1], replicated={"b"}>]>} : tensor<4x4xf32>)"),
-      "abs(%arg0) : f32[4, 4]\n  %1 = annotate_sharding(%0) : f32[4, 4] on @m[_, (a, ?)]");
+      "abs(%arg0) : f32[4, 4]\n  %1 = annotate_sharding(%0) : f32[4, 4] on @m[_, (a, ?)] "
+      "replicated(b) priority(0, 1)");
   EXPECT_THAT(print(parse(R"(func.func @main(%x: tensor<2xf32> {sdy.sharding =
                   #sdy.sharding<mesh<["x"=2], device_ids=[1, 0]>, [{"x"}]>}) { return })")),
               HasSubstr("mesh @mesh = [x=2] device_ids=[1, 0]\n"));

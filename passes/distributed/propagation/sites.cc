@@ -7,6 +7,7 @@
 
 #include "passes/distributed/axes.h"
 #include "passes/distributed/call_key.h"
+#include "passes/distributed/propagation/groups.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
@@ -16,37 +17,18 @@ namespace {
 
 constexpr double kTripsOfAWhile = 16;  // a guess
 
-// The annotations that share the attribute `group`, which are one tie.
-struct Group {
-  const Node* first;
-  Type type;
-  size_t members = 0;
-  size_t joined = 0;
+// The one tie of a group, and how many of its members have been met.
+struct Joining {
   SiteId site = 0;
+  size_t joined = 0;
 };
-
-// What both annotations allow, if there is such a layout.
-std::optional<Sharding> both(Sharding a, const Sharding& b) {
-  for (size_t d = 0; d < a.dims.size(); ++d) {
-    const auto allows = [](const Sharding::Dim& wish, const Sharding::Dim& other) {
-      return wish.axes == other.axes || (wish.open && starts_with(other.axes, wish.axes));
-    };
-    if (!allows(a.dims[d], b.dims[d]) && !allows(b.dims[d], a.dims[d])) return std::nullopt;
-    a.dims[d].open = a.dims[d].open && b.dims[d].open;
-    for (size_t i = a.dims[d].axes.size(); i < b.dims[d].axes.size(); ++i) {
-      if (!a.can_take(b.dims[d].axes[i])) return std::nullopt;
-      a.dims[d].axes.push_back(b.dims[d].axes[i]);
-    }
-  }
-  return a;
-}
 
 class SiteFinder {
  public:
   explicit SiteFinder(Layouts& layouts) : layouts_(layouts) {}
 
   Sites run(const Function& function) && {
-    find_groups(function);
+    groups_ = groups_of(function, layouts_);
     std::vector<TensorId> params;
     for (const Type& type : function.param_types()) {
       params.push_back(produce({add_tie(type, {annotation_of(type)}, 0, 1, 1), 0}, type, 1));
@@ -68,35 +50,6 @@ class SiteFinder {
     return type.sharding ? layouts_[layouts_.id(*type.sharding)] : layouts_.open(type.rank());
   }
 
-  // A group takes in the annotations on its members' operands, since they are the same values.
-  void find_groups(const Function& function) {
-    for (const Node& node : function.nodes) {
-      for (size_t i = 0; has_bodies(node) && i < node.regions.size(); ++i) {
-        find_groups(*node.regions[i]);
-      }
-      if (node.op != &kAnnotateSharding || !node.attrs.contains("group")) continue;
-      const Type& type = function.type_of(node.results[0]);
-      const Group fresh{&node, type.with(layouts_.open(type.rank()))};
-      Group& group = groups_.emplace(std::get<SymInt>(node.attrs.at("group")), fresh).first->second;
-      ++group.members;
-      if (type.shape != group.type.shape) {
-        fail_at(node.location, "{} cannot share a layout with {} at {}", type.plain(),
-                group.type.plain(), group.first->location.str());
-      }
-      for (const Type& said : {type, function.type_of(node.operands[0])}) {
-        const std::optional<Sharding> agreed = both(*group.type.sharding, annotation_of(said));
-        if (!agreed) {
-          fail_at(node.location,
-                  "this value is annotated {}, but shares its layout with the one at {}, which is "
-                  "annotated {}",
-                  *said.sharding, group.first->location.str(), merged(*group.type.sharding));
-        }
-        if (agreed != group.type.sharding) group.first = &node;
-        group.type.sharding = agreed;
-      }
-    }
-  }
-
   // Sites and tensors.
 
   SiteId add_site(const std::string& key, double runs, const std::function<SiteKind()>& make) {
@@ -115,9 +68,10 @@ class SiteFinder {
       std::vector<int> dims(type.rank());
       std::iota(dims.begin(), dims.end(), 0);
       SiteKind kind{{{}, {operands, dims}, {results, dims}}, tie};
-      for (const SymInt& size : type.shape) {
-        kind.rule.factors.push_back(
-            {.extent = size, .must_divide = Shape(tie.manual ? 1 : 0, size)});
+      for (size_t d = 0; d < type.rank(); ++d) {
+        tir::Factor& factor = kind.rule.factors.emplace_back(tir::Factor{.extent = type.shape[d]});
+        // Uneven shards of the whole are not the shards of its manual parts.
+        if (tie.manual && !tie.manual->dims[d].axes.empty()) factor.must_divide = {factor.extent};
       }
       return kind;
     });
@@ -207,18 +161,20 @@ class SiteFinder {
   void add_annotation(const At& at) {
     const Type& type = at.type(at.node.results[0]);
     const OpCall call = OpCall::of(*at.scope.function, at.node);
-    Group alone{&at.node, type.with(annotation_of(type)), 1};
-    Group& group = call.has("group") ? groups_.at(call.attr<SymInt>("group")) : alone;
-    if (group.joined == 0) {
+    const Group alone{annotation_of(type), 1};
+    const Group& group = call.has("group") ? *groups_.by_id.at(call.attr<SymInt>("group")) : alone;
+    Joining by_itself;
+    auto& [site, joined] = &group == &alone ? by_itself : joining_[&group];
+    if (joined == 0) {
       const std::string flow = at.node.op == &kRedistribute ? "none"
                                : call.has("flow")           ? call.attr<std::string>("flow")
                                                             : "both";
-      const Tie tie{*group.type.sharding, flow == "both" || flow == "forward",
+      const Tie tie{group.annotation, flow == "both" || flow == "forward",
                     flow == "both" || flow == "backward"};
-      group.site = add_tie(type, tie, group.members, group.members, at.runs);
+      site = add_tie(type, tie, group.members, group.members, at.runs);
     }
-    at.step.operands.push_back(use({group.site, group.joined}, at.operand(0)));
-    at.result(0) = produce({group.site, group.members + group.joined++}, type, changes_of(at));
+    at.step.operands.push_back(use({site, joined}, at.operand(0)));
+    at.result(0) = produce({site, group.members + joined++}, type, changes_of(at));
   }
 
   Tie as_written(const Type& type) { return {closed(annotation_of(type))}; }
@@ -327,7 +283,8 @@ class SiteFinder {
   Layouts& layouts_;
   Sites graph_;
   std::unordered_map<std::string, const SiteKind*> kinds_;
-  std::map<SymInt, Group> groups_;
+  Groups groups_;
+  std::map<const Group*, Joining> joining_;
 };
 
 bool is_inside_manual(const SiteKind& kind, size_t slot) {
