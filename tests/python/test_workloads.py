@@ -126,6 +126,14 @@ def test_moves_and_computes_about_as_much_as_xla_at_most(program):
     assert flops <= 1.1 * program.xla["matmul_flops_per_device"]
 
 
+@each(WORKLOADS)
+def test_no_op_forces_a_gather(program):
+    lowered = ml.passes.PropagateSharding(replication="error")(
+        ml.passes.Canonicalize()(program.module)
+    )
+    assert lowered.stages == ("PropagateSharding",)
+
+
 def test_the_workloads_move_fewer_bytes_than_xla():
     assert statistics.geometric_mean(map(share_of_xlas_bytes, WORKLOADS)) <= 0.92
 

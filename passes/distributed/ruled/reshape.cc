@@ -104,7 +104,7 @@ std::vector<Group> groups_of(const OpCall& call, const ReshapeLayouts& layouts) 
   return groups;
 }
 
-ReshapeLayouts unsplit(const OpCall& call, Sharding layout) {
+ReshapeLayouts unsplit(const OpCall& call, const Sharding& layout) {
   ReshapeLayouts layouts{layout, layout};
   layouts[0].dims.assign(call.operands[0].rank(), {});
   layouts[1].dims.assign(call.results[0].rank(), {});
