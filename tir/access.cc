@@ -73,7 +73,7 @@ class FactorFinder {
       if (factors[d] != kNoFactor || input.shape[d] == 0 || input.shape[d] == 1) continue;
       const std::optional<Sliding> sliding = Sliding::of(kernel_, input, d);
       const int factor = sliding ? factor_at(SymInt::symbol(sliding->iter())) : kNoFactor;
-      if (is_free(factor)) {
+      if (is_free(factor) && rule_.factors[factor].kind != Factor::Kind::Reduction) {
         rule_.factors[factors[d] = factor].kind = Factor::Kind::Shifted;
       } else if (is_moved) {
         factors[d] = add({.kind = Factor::Kind::Lookup, .extent = input.shape[d]});

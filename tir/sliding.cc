@@ -88,7 +88,6 @@ class Sliding::Finder {
     std::map<std::string, SymInt> moving;
     for (const Iter& iter : iters) {
       if (!read.index.uses(iter.name) || iter.extent == 0) continue;
-      if (!iter.extent.is_constant() && !read.movers.empty()) continue;
       const std::optional<int> direction = direction_of(read.index, iter.name);
       if (!direction) continue;
       read.movers.push_back({iter.name, iter.extent, *direction});
@@ -103,8 +102,24 @@ class Sliding::Finder {
       const Less test{guard.a.substitute(zeros), guard.b.substitute(zeros)};
       if (is_known(test.a) && is_known(test.b)) read.guards.push_back(test);
     }
-    understood_ = understood_ && !read.movers.empty() && is_known(read.index);
+    understood_ = understood_ && !read.movers.empty() && is_known(read.index) && put_leader_first(read);
     reads_.push_back(std::move(read));
+  }
+
+  // The leader takes the index furthest. In a convolution it counts the windows, but in the gradient
+  // of the weights it runs along one. Returns whether the other movers have constant extents.
+  static bool put_leader_first(Read& read) {
+    Bindings origin;
+    for (const Mover& mover : read.movers) origin[mover.name] = 0;
+    const auto distance = [&](const Mover& mover) {
+      if (!mover.extent.is_constant()) return std::numeric_limits<int64_t>::max();
+      Bindings end = origin;
+      end[mover.name] = mover.extent.constant() - 1;
+      return std::abs(read.index.evaluate(end) - read.index.evaluate(origin));
+    };
+    std::iter_swap(read.movers.begin(), std::ranges::max_element(read.movers, {}, distance));
+    return std::all_of(read.movers.begin() + 1, read.movers.end(),
+                       [](const Mover& mover) { return mover.extent.is_constant(); });
   }
 
   const std::string& buffer_;
@@ -155,19 +170,15 @@ class Sliding::Corner {
 };
 
 std::optional<Sliding> Sliding::of(const Kernel& kernel, const Buffer& input, size_t dim) {
-  const Block& block = *kernel.only_block();
   Sliding found;
-  found.reads_ = Finder(input.name, dim).run(block);
+  found.reads_ = Finder(input.name, dim).run(*kernel.only_block());
   if (found.reads_.empty()) return std::nullopt;
   const Mover& leader = found.reads_[0].movers[0];
   found.iter_ = leader.name;
   const auto follows = [&](const Read& read) {
     return read.movers[0].name == leader.name && read.movers[0].direction == leader.direction;
   };
-  if (std::ranges::count(block.iters, leader.name, &Iter::name) == 0 ||
-      !std::ranges::all_of(found.reads_, follows)) {
-    return std::nullopt;
-  }
+  if (!std::ranges::all_of(found.reads_, follows)) return std::nullopt;
   if (input.shape[dim].is_constant() && leader.extent.is_constant()) return found;
   found.pace_ = found.pace_with(input.shape[dim]);
   return found.pace_ ? std::optional(found) : std::nullopt;

@@ -19,8 +19,8 @@ struct Range {
   int64_t size() const { return end - begin; }
 };
 
-// All reads of one dimension of an input. Their indices rise or fall together with one iterator of
-// the block, and are monotone in any other that they use. If the dimension or that iterator has a
+// All reads of one dimension of an input. Their indices rise or fall together with one iterator,
+// and are monotone in any other that they use. If the dimension or that iterator has a
 // symbolic size, they rise at one constant slope, and the two sizes must keep pace.
 class Sliding {
  public:
@@ -52,7 +52,7 @@ class Sliding {
   };
   struct Read {
     SymInt index;
-    std::vector<Mover> movers;
+    std::vector<Mover> movers;  // the one that it follows comes first
     std::vector<Less> guards;  // those that use only the movers
   };
   class Finder;

@@ -6,6 +6,7 @@
 // root's fusion, the dot too. In `x - mean(x)` the mean is needed once for each column, and is
 // stored. The moves that feed a dot form fusions nested in the dot's.
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -26,6 +27,7 @@ constexpr int kMaxFreeCost = 24;  // of a value made from no tensor, such as a c
 constexpr size_t kMaxMoveCopies = 16;
 constexpr int kMaxDivisions = 3;     // each reshape may multiply the size of an index by its rank
 constexpr int kMaxRepeatedCost = 4;  // of the arithmetic that is done again rather than stored
+constexpr int64_t kShortestRun = 16;  // of elements, that still fills a vector
 
 // One place at which a fusion evaluates a node.
 struct Site {
@@ -33,6 +35,7 @@ struct Site {
   int path = 0;  // equal for equal indices; 0 for the root's own
   bool repeated = false;
   bool feeds_dot = false;
+  bool fans_out = false;  // a move on the way to the root repeats it, as windows do
   int copied_cost = 0;  // the arithmetic between here and the root that other sites do as well
   int divisions = 0;    // the reads between here and the root that divide an index
 
@@ -124,6 +127,20 @@ class Planner {
            });
   }
 
+  // Whether the node joins tensors along a dimension so far inside that each lane picks its own.
+  bool joins_within_vectors(int i) const {
+    const Node& node = function_.nodes[i];
+    const Shape& shape = function_.type_of(node.results[0]).shape;
+    const auto is_a_part = [&](Value operand) {
+      const Shape& part = function_.type_of(operand).shape;
+      const auto joint = std::ranges::mismatch(shape, part).in1;
+      if (part.size() != shape.size() || joint == shape.end()) return false;
+      const SymInt run = product(Shape(joint + 1, shape.end()));
+      return run.is_constant() && run.constant() < kShortestRun;
+    };
+    return std::ranges::count_if(node.operands, is_a_part) > 1;
+  }
+
   bool can_fuse(int i) const {
     const Traits& traits = traits_[i];
     const std::set<Site>& sites = sites_[i];
@@ -139,6 +156,7 @@ class Planner {
       return sites.size() == 1 && sites.begin()->path == 0 && !reduces_[sites.begin()->root];
     }
     if (traits.kind != Kind::Map) return false;
+    if (any_site(std::mem_fn(&Site::fans_out)) && joins_within_vectors(i)) return false;
     if (traits.cost == 0) return sites.size() <= kMaxMoveCopies;
     if (any_site([](const Site& site) { return site.repeated || site.feeds_dot; })) return false;
     return sites.size() == 1 || is_worth_repeating(i);
@@ -167,6 +185,7 @@ class Planner {
             .path = read.aligned && traits.kind == Kind::Map ? site.path : ++paths_,
             .repeated = site.repeated || read.repeated,
             .feeds_dot = site.feeds_dot || traits.kind == Kind::Contraction,
+            .fans_out = site.fans_out || (read.repeated && traits.kind == Kind::Map),
             .copied_cost = site.copied_cost + (sites.size() > 1 ? traits.cost : 0),
             .divisions = site.divisions + (read.divides ? 1 : 0),
         });

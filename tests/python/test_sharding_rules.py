@@ -146,6 +146,22 @@ def test_a_transposed_convolution_sends_no_row_that_it_skips():
     assert traffic(module) == permutes(2)
 
 
+def test_the_gradient_of_the_weights_takes_a_halo_and_a_sum():
+    module = program(
+        "%a: f32[2, 32, 2] on @m[_, x, _], %dy: f32[2, 32, 3] on @m[_, x, _]",
+        '%r = convolution(%a, %dy, layout="CWN,IWO->WNC", low=[1], high=[1])',
+    )
+    assert traffic(module) == ({"collective_permute", "all_reduce"}, 4 * (2 * 4 + 18 * 1.5))
+
+
+def test_groups_of_features_share_a_halo():
+    module = program(
+        "%a: f32[1, 32, 4] on @m[_, x, _], %w: f32[3, 2, 6]",
+        '%r = convolution(%a, %w, layout="NWC,WIO->NWC", low=[1], high=[1], feature_groups=2)',
+    )
+    assert traffic(module) == permutes(2 * 4)
+
+
 def test_no_patches_are_stored():
     module = convolution("low=[2, 2], high=[2, 2]", size=5, height=256)
     patches = 4 * 64 * 16 * 2 * 25
