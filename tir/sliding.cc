@@ -102,12 +102,14 @@ class Sliding::Finder {
       const Less test{guard.a.substitute(zeros), guard.b.substitute(zeros)};
       if (is_known(test.a) && is_known(test.b)) read.guards.push_back(test);
     }
-    understood_ = understood_ && !read.movers.empty() && is_known(read.index) && put_leader_first(read);
+    understood_ =
+        understood_ && !read.movers.empty() && is_known(read.index) && put_leader_first(read);
     reads_.push_back(std::move(read));
   }
 
-  // The leader takes the index furthest. In a convolution it counts the windows, but in the gradient
-  // of the weights it runs along one. Returns whether the other movers have constant extents.
+  // The leader takes the index furthest. In a convolution it counts the windows, but in the
+  // gradient of the weights it runs along one. Returns whether the other movers have constant
+  // extents.
   static bool put_leader_first(Read& read) {
     Bindings origin;
     for (const Mover& mover : read.movers) origin[mover.name] = 0;

@@ -53,7 +53,7 @@ class Sliding {
   struct Read {
     SymInt index;
     std::vector<Mover> movers;  // the one that it follows comes first
-    std::vector<Less> guards;  // those that use only the movers
+    std::vector<Less> guards;   // those that use only the movers
   };
   class Finder;
   class Corner;

@@ -25,8 +25,8 @@ using Kind = Traits::Kind;
 
 constexpr int kMaxFreeCost = 24;  // of a value made from no tensor, such as a causal mask
 constexpr size_t kMaxMoveCopies = 16;
-constexpr int kMaxDivisions = 3;     // each reshape may multiply the size of an index by its rank
-constexpr int kMaxRepeatedCost = 4;  // of the arithmetic that is done again rather than stored
+constexpr int kMaxDivisions = 3;      // each reshape may multiply the size of an index by its rank
+constexpr int kMaxRepeatedCost = 4;   // of the arithmetic that is done again rather than stored
 constexpr int64_t kShortestRun = 16;  // of elements, that still fills a vector
 
 // One place at which a fusion evaluates a node.
@@ -36,8 +36,8 @@ struct Site {
   bool repeated = false;
   bool feeds_dot = false;
   bool fans_out = false;  // a move on the way to the root repeats it, as windows do
-  int copied_cost = 0;  // the arithmetic between here and the root that other sites do as well
-  int divisions = 0;    // the reads between here and the root that divide an index
+  int copied_cost = 0;    // the arithmetic between here and the root that other sites do as well
+  int divisions = 0;      // the reads between here and the root that divide an index
 
   bool operator<(const Site& other) const {
     return std::pair(root, path) < std::pair(other.root, other.path);
