@@ -7,9 +7,11 @@
 // stored. The moves that feed a dot form fusions nested in the dot's.
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <map>
 #include <set>
 
+#include "passes/fusion/overwrites.h"
 #include "passes/fusion/traits.h"
 #include "passes/graph/dead_code.h"
 #include "passes/graph/inline_calls.h"
@@ -23,6 +25,7 @@ namespace {
 
 using Kind = Traits::Kind;
 
+constexpr int kNever = std::numeric_limits<int>::max();
 constexpr int kMaxFreeCost = 24;  // of a value made from no tensor, such as a causal mask
 constexpr size_t kMaxMoveCopies = 16;
 constexpr int kMaxDivisions = 3;      // each reshape may multiply the size of an index by its rank
@@ -46,19 +49,22 @@ struct Site {
 
 class Planner {
  public:
-  Planner(const Function& function, const Bindings& typical, int64_t max_ops)
+  Planner(const Function& function, std::vector<Traits> traits, int64_t max_ops)
       : function_(function),
         max_ops_(max_ops),
         producers_(function.producers()),
+        viewed_(viewed_values(function)),
+        traits_(std::move(traits)),
         sites_(function.nodes.size()),
         stored_(function.nodes.size()),
         sizes_(function.nodes.size()),
         reduces_(function.nodes.size()) {
-    for (const Node& node : function.nodes) {
-      traits_.push_back(traits_of(OpCall::of(function, node), typical));
-      free_costs_.push_back(free_cost(node, traits_.back()));
-      note_overwrites(static_cast<int>(traits_.size()) - 1);
+    for (int i = 0; i < std::ssize(function.nodes); ++i) {
+      const Node& node = function.nodes[i];
+      free_costs_.push_back(free_cost(node, traits_[i]));
+      for (const Value base : overwritten_by(node, traits_[i])) overwriters_[viewed_[base]] = i;
     }
+    for (int i = 0; i < std::ssize(function.nodes); ++i) deadlines_.push_back(deadline(i));
     for (const Value result : function.results) store(result);
     for (int i = static_cast<int>(function.nodes.size()) - 1; i >= 0; --i) place(i);
   }
@@ -83,27 +89,33 @@ class Planner {
     return cost;
   }
 
-  Value viewed_by(Value value) const {
-    while (producers_[value] >= 0 && node(value).op == &kReshape) value = node(value).operands[0];
-    return value;
+  // The first node after `i` that could overwrite one of its operands.
+  int next_overwrite(int i) const {
+    int first = kNever;
+    for (const Value operand : function_.nodes[i].operands) {
+      const auto found = overwriters_.find(viewed_[operand]);
+      if (found != overwriters_.end() && found->second > i) first = std::min(first, found->second);
+    }
+    return first;
   }
 
-  void note_overwrites(int i) {
-    const Node& node = function_.nodes[i];
-    const Traits& traits = traits_[i];
-    const auto note = [&](size_t operand) { overwriters_[viewed_by(node.operands[operand])] = i; };
-    if (traits.kind == Kind::Update) note(traits.base);
-    if (traits.kernel && traits.kernel->updates) note(*traits.kernel->updates);
-    for (size_t r = 0; is_loop(*node.op) && r < node.results.size(); ++r) note(r);
+  // The same, counting what is read by the maps that feed `i`.
+  int deadline(int i) const {
+    int first = next_overwrite(i);
+    for (const Value operand : function_.nodes[i].operands) {
+      const int producer = producers_[operand];
+      if (producer >= 0 && traits_[producer].kind == Kind::Map && deadlines_[producer] > i) {
+        first = std::min(first, deadlines_[producer]);
+      }
+    }
+    return first;
   }
 
   // Fusing delays a read. Delayed up to an update, it would have the whole operand copied first.
+  // If a reduction lies on the way, its result is the smallest thing to store instead.
   bool spoils_an_update(int i) const {
-    return std::ranges::any_of(function_.nodes[i].operands, [&](Value operand) {
-      const auto found = overwriters_.find(viewed_by(operand));
-      return found != overwriters_.end() && found->second > i && !sites_[i].empty() &&
-             sites_[i].rbegin()->root >= found->second;
-    });
+    return !sites_[i].empty() &&
+           sites_[i].rbegin()->root >= (traits_[i].reduces() ? deadlines_[i] : next_overwrite(i));
   }
 
   void store(Value value) {
@@ -203,8 +215,10 @@ class Planner {
   const Function& function_;
   int64_t max_ops_;  // of a fusion, not counting values that are free
   std::vector<int> producers_;
+  std::vector<Value> viewed_;
   std::vector<Traits> traits_;
   std::vector<int> free_costs_;
+  std::vector<int> deadlines_;
   std::vector<std::set<Site>> sites_;
   std::vector<bool> stored_;
   std::vector<int> sizes_;            // by root
@@ -237,22 +251,26 @@ Value outline(const Function& function, const Planner& plan, Value root, Builder
 }
 
 FunctionPtr fuse_body(const Function& body, const Bindings& typical, int64_t max_ops) {
-  const FunctionPtr function = drop_dead_code(body);
-  const Planner plan(*function, typical, max_ops);
+  Function function = *drop_dead_code(body);
+  std::vector<Traits> traits;
+  for (const Node& node : function.nodes)
+    traits.push_back(traits_of(OpCall::of(function, node), typical));
+  delay_overwrites(function, traits);
+  const Planner plan(function, std::move(traits), max_ops);
   // `rewrite` keeps parameters in order, and cannot look up the operands of fused nodes.
-  std::vector<Value> moved(function->values.size());
-  for (size_t i = 0; i < function->params.size(); ++i) {
-    moved[function->params[i].value] = static_cast<Value>(i);
+  std::vector<Value> moved(function.values.size());
+  for (size_t i = 0; i < function.params.size(); ++i) {
+    moved[function.params[i].value] = static_cast<Value>(i);
   }
   return rewrite(
-      *function,
+      function,
       [&](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
         const Value root = node.results[0];
         if (!plan.is_stored(root)) return std::vector<Value>();
         const bool stays = plan.traits(root).kind == Kind::Opaque || node.op == &kReshape;
         std::vector<Value> results = stays
-                                         ? builder.copy(*function, node, operands)
-                                         : std::vector{outline(*function, plan, root, builder,
+                                         ? builder.copy(function, node, operands)
+                                         : std::vector{outline(function, plan, root, builder,
                                                                [&](Value v) { return moved[v]; })};
         for (size_t i = 0; i < results.size(); ++i) moved[node.results[i]] = results[i];
         return results;

@@ -119,6 +119,30 @@ def test_a_cache_is_updated_in_place_through_a_loop_and_a_branch():
     assert exe.report()["peak_bytes_per_device"] < 1.1 * expected.nbytes
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_read_written_after_an_update_runs_first_and_saves_the_copy(transposed):
+    b = ml.Builder()
+    cache = b.param("cache", "f32", (512, 64), donate=True)
+    i = b.param("i", "i32", ())
+    view = cache.T if transposed else cache
+    updated = cache.dynamic_update_slice(floats(1, 64), i, 0)
+    exe = ml.compile(b.finish(updated, view.sum(axis=int(transposed)) + updated[3]))
+    expected = floats(512, 64)
+    expected[3] = floats(1, 64)
+    got, total = exe(floats(512, 64), np.int32(3))
+    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_allclose(total, floats(512, 64).sum(0) + expected[3], atol=1e-3)
+    assert exe.report()["peak_bytes_per_device"] < 1.1 * expected.nbytes
+
+
+def test_a_read_that_needs_the_update_still_sees_the_old_values():
+    b = ml.Builder()
+    cache = b.param("cache", "f32", (8, 4), donate=True)
+    updated = cache.dynamic_update_slice(floats(1, 4), b.param("i", "i32", ()), 0)
+    (change,) = ml.compile(b.finish((updated - cache).sum(axis=0)))(floats(8, 4), np.int32(3))
+    np.testing.assert_allclose(change, floats(1, 4)[0] - floats(8, 4)[3])
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_devices_may_go_different_ways_in_their_own_code(target):
     module = ml.parse("""
