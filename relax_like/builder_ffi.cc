@@ -1,6 +1,8 @@
 // The graph builder as the C API sees it. A value crosses as its number.
 #include "relax_like/builder_ffi.h"
 
+#include <algorithm>
+
 #include "core/ffi_registry.h"
 #include "core/identifier.h"
 #include "relax_like/ffi_convert.h"
@@ -133,6 +135,16 @@ ffi::Value add_param(const DraftPtr& draft, const Location& where, const std::st
   });
 }
 
+// As in NumPy, one size of a reshape may be -1, for what the others leave.
+void complete_shape(Shape& shape, const Type& operand) {
+  const auto open = std::ranges::find(shape, SymInt(-1));
+  if (open == shape.end()) return;
+  if (std::ranges::count(shape, SymInt(-1)) > 1 || product(shape) == 0) {
+    fail("reshape: the other sizes of [{}] do not determine its -1", join(shape));
+  }
+  *open = floordiv(product(operand.shape), -product(shape));
+}
+
 ffi::Value add_node(const DraftPtr& draft, const Location& where, const std::string& name,
                     const Numbers& numbers, const Named<ffi::Value>& attrs, const ffi::List& types,
                     const std::vector<FunctionRef>& bodies) {
@@ -147,6 +159,9 @@ ffi::Value add_node(const DraftPtr& draft, const Location& where, const std::str
     if (&op == &kCallTir && read.contains("kernel")) {
       auto& kernel = std::get<tir::KernelPtr>(read.at("kernel"));
       kernel = fit_to(kernel, builder.function().types_of(operands));
+    }
+    if (&op == &kReshape && operands.size() == 1 && read.contains("shape")) {
+      complete_shape(std::get<Shape>(read.at("shape")), builder.type_of(operands[0]));
     }
     return describe(builder.call(op, operands, read, declared, regions), builder);
   });

@@ -309,3 +309,15 @@ def test_ops_have_signatures():
     assert all(inspect.signature(getattr(g, name)) for name in dir(g) if name[0] != "_")
     with pytest.raises(AttributeError, match="did you mean softmax"):
         x.sofmax()
+
+
+def test_one_size_of_a_reshape_may_be_left_open():
+    g = ml.Builder()
+    n = g.symbol("n")
+    x = g.param("x", "f32", (n, 6, 4))
+    assert x.reshape((-1, 8)).shape == (3 * n, 8)
+    assert x.reshape((n, -1)).shape == (n, 24)
+    with pytest.raises(ml.Error, match="do not determine its -1"):
+        x.reshape((-1, -1))
+    with pytest.raises(ml.Error, match="elements"):
+        x.reshape((n, 5, -1))
