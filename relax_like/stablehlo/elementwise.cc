@@ -77,6 +77,11 @@ Formula is_pos_inf(Formula x) { return equal(x, infinity_like(x)); }
 Formula is_neg_inf(Formula x) { return is_pos_inf(-x); }
 Formula square(Formula x) { return x * x; }
 
+Formula real_part(Formula x) { return x; }
+Formula imaginary_part(Formula x) {
+  return {x.builder, x.builder->broadcast_to(x.builder->scalar(x.dtype(), 0), x.type().shape)};
+}
+
 Formula logistic(Formula x) {
   const Formula one{x.builder, x.builder->scalar(x.dtype(), 1)};
   return one / (one + exp(-x));
@@ -102,6 +107,13 @@ Value select(const Conversion& c) { return c.builder.op("select", c.operands); }
 
 Value clamp(const Conversion& c) {
   return c.builder.op("min", {c.builder.op("max", {c.operands[1], c.operands[0]}), c.operands[2]});
+}
+
+// In f64 the product of narrower floats is exact, whether or not the target fuses it.
+Value multiply_add(const Conversion& c) {
+  const std::vector<Formula> x = operands_in(kFloats, c);
+  const auto wide = [&](size_t i) { return x[i].as(DType::F64); };
+  return formulas::call("fma", {wide(0), wide(1), wide(2)}).as(x[0].dtype()).value;
 }
 
 Value convert_elements(const Conversion& c) {
@@ -219,6 +231,8 @@ const RegisterConverters kRegister{
     {"stablehlo.exponential", 1, primitive("exp")},
     {"stablehlo.exponential_minus_one", 1, primitive("expm1")},
     {"stablehlo.floor", 1, primitive("floor")},
+    {"stablehlo.fma", 3, multiply_add},
+    {"stablehlo.imag", 1, exact(kFloats, imaginary_part)},
     {"stablehlo.is_finite", 1, exact(kFloats, is_finite)},
     {"stablehlo.log", 1, primitive("log")},
     {"stablehlo.log_plus_one", 1, primitive("log1p")},
@@ -226,6 +240,7 @@ const RegisterConverters kRegister{
     {"stablehlo.negate", 1, primitive("neg")},
     {"stablehlo.not", 1, primitive("not")},
     {"stablehlo.popcnt", 1, primitive("popcount")},
+    {"stablehlo.real", 1, exact(kFloats, real_part)},
     {"stablehlo.reduce_precision", 1, lose_precision},
     {"stablehlo.round_nearest_afz", 1, real(formulas::round_half_away)},
     {"stablehlo.round_nearest_even", 1, primitive("round_even")},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/warning.h"
 #include "relax_like/stablehlo/scope.h"
 #include "relax_like/stablehlo/support.h"
 #include "relax_like/stablehlo/values.h"
@@ -30,6 +31,15 @@ bool stands_alone(Lexer& lexer, const Program& program, const Func& func) {
          std::ranges::none_of(func.results, is_dynamic);
 }
 
+void warn_of_platforms(const Func& entry) {
+  const auto is_index = [](const Argument& argument) {
+    return global_constant(argument) == kPlatformIndex;
+  };
+  if (std::ranges::none_of(entry.body.arguments, is_index)) return;
+  warn(entry.name.location,
+       "this was exported for several platforms, and is read as the first one's");
+}
+
 Module read_once(Lexer& lexer, const Program& program, Symbols& symbols) {
   Context context(lexer, program, symbols);
   Module module;
@@ -56,6 +66,7 @@ bool begins_with(const Token& first) {
 Module read(Lexer& lexer) {
   const Program program = parse_program(lexer, is_supported);
   check_support(lexer, program);
+  warn_of_platforms(entry_of(program));
   Symbols symbols;
   while (true) {
     symbols.begin_reading();

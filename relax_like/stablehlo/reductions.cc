@@ -1,8 +1,9 @@
 // Ops that apply a region to single elements.
 #include <algorithm>
 
+#include "core/literal.h"
 #include "relax_like/ops/fold.h"
-#include "relax_like/stablehlo/converters.h"
+#include "relax_like/stablehlo/scope.h"
 
 namespace meshloom::stablehlo {
 namespace {
@@ -45,6 +46,36 @@ std::vector<Value> top_k(const Conversion& c) {
   return c.builder.add(op_named("top_k"), c.operands, {{"k", k[0]}});
 }
 
+// The exact answer: the first elements after a sort by its comparator. The operands are the
+// tensors, an initial value for each, in the dynamic form k, and perhaps the results' shapes.
+std::vector<Value> approx_top_k(const Conversion& c) {
+  const size_t count = c.results.size();
+  const size_t expected = 2 * count + (c.op.name == "@ApproxTopK" ? 0 : 1);
+  if (count == 0 || c.operands.size() < expected) {
+    fail("{}: expected a tensor and an initial value for each result", c.op.name);
+  }
+  const Attributes config = parse_dictionary(c.lexer, c.attribute("mhlo.backend_config"));
+  const Token* dim = find_token(config, "reduction_dim");
+  if (dim == nullptr) fail("{}: expected the attribute reduction_dim, found none", c.op.name);
+  std::vector<Value> sorted =
+      c.as({.name = "stablehlo.sort",
+            .location = c.op.location,
+            .attributes = {{"dimension", *dim}},
+            .regions = {c.scope.context().func(c.attribute("called_computation")).body}},
+           count);
+  Shape shape = c.operand_type(0).shape;
+  const int64_t d = c.lexer.read_at(*dim, [&] { return parse_integer(c.lexer); });
+  if (d < 0 || c.results[0].rank() != shape.size())
+    c.refuse("a change of rank or a negative dimension");
+  const Shape k = expected > 2 * count ? c.known(2 * count) : Shape{c.results[0].shape[d]};
+  if (k.size() != 1) fail("{}: expected one k, found [{}]", c.op.name, join(k));
+  shape[d] = k[0];
+  for (Value& value : sorted) {
+    value = c.builder.op("slice", {value}, {{"start", Shape(shape.size())}, {"shape", shape}});
+  }
+  return sorted;
+}
+
 std::vector<Value> scatter(const Conversion& c) {
   Closure closure(c);
   const size_t count = c.operands.size() / 2;
@@ -63,6 +94,8 @@ std::vector<Value> scatter(const Conversion& c) {
 }
 
 const RegisterConverters kRegister{
+    {"@ApproxTopK", kVariadic, approx_top_k, kVariadic},
+    {"@stablehlo.dynamic_approx_top_k", kVariadic, approx_top_k, kVariadic},
     {"chlo.top_k", 1, top_k, 2},
     {"stablehlo.map", kVariadic, map},
     {"stablehlo.reduce", kVariadic, reduce, kVariadic},

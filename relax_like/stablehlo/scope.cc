@@ -16,12 +16,6 @@ bool is_donated(const Argument& argument) {
          (donor != nullptr && donor->text != "false");
 }
 
-// JAX passes each symbolic dimension to every function, as a scalar that bears its name.
-std::string global_constant(const Argument& argument) {
-  const Token* name = find_token(argument.attributes, "jax.global_constant");
-  return name != nullptr ? name->value() : "";
-}
-
 bool is_constant(const Builder& builder, Value value) {
   const Node* node = builder.producer(value);
   if (node != nullptr && node->op->name == "broadcast") node = builder.producer(node->operands[0]);
@@ -49,6 +43,11 @@ std::vector<Value> take(std::span<const Value>& values, size_t count) {
 }
 
 }  // namespace
+
+std::string global_constant(const Argument& argument) {
+  const Token* name = find_token(argument.attributes, "jax.global_constant");
+  return name != nullptr ? name->value() : "";
+}
 
 Context::Context(Lexer& text, const Program& parsed, Symbols& learnt)
     : lexer(text),
@@ -155,7 +154,7 @@ Value Scope::respelled(Value value, Shape shape) {
 void Scope::entry_parameter(const Argument& argument) {
   std::vector<Value> values;
   for (Type type : types_at({argument.type})) {
-    if (global_constant(argument) == "_platform_index") {
+    if (global_constant(argument) == kPlatformIndex) {
       values.push_back(remembered(builder_.scalar(type.dtype, 0), Shape{0}));
       continue;
     }

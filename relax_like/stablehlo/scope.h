@@ -14,6 +14,11 @@
 
 namespace meshloom::stablehlo {
 
+// JAX passes each symbolic dimension, and the index of the platform, to every function as a scalar
+// that bears its name. This gives that name, or "".
+std::string global_constant(const Argument& argument);
+inline constexpr std::string_view kPlatformIndex = "_platform_index";
+
 // What is known of a value on the other side of a call or a region's border.
 struct Outline {
   Type type;

@@ -225,6 +225,46 @@ def test_a_symbolic_batch_is_split_and_its_collective_cites_python():
     assert re.fullmatch(r"make\.py:\d+:\d+", collective["source"])
 
 
+def test_an_export_for_several_platforms_says_which_is_read():
+    with pytest.warns(ml.CompileWarning, match="several platforms"):
+        ml.load(EXPORTS / "mixed.mlir")
+
+
+@pytest.mark.parametrize(
+    ("target", "k"), [("ApproxTopK", ""), ("stablehlo.dynamic_approx_top_k", ", %k")]
+)
+def test_an_approximate_top_k_is_exact(target, k):
+    exe = compiled(f"""func.func @less(%a: <f32>, %b: <f32>, %i: <i32>, %j: <i32>) -> <i1> {{
+          %0 = compare LT, %a, %b : (<f32>, <f32>) -> <i1>
+          stablehlo.return %0 : <i1>
+        }}
+        func.func @main(%x: <7x3xf32>) -> (<2x3xf32>, <2x3xi32>) {{
+          %at = iota dim = 0 : <7x3xi32>
+          %worst = constant dense<0x7F800000> : <f32>
+          %k = constant dense<2> : <i32>
+          %0:2 = custom_call @{target}(%x, %at, %worst, %k{k}) {{called_computations = [@less],
+              mhlo.backend_config = {{reduction_dim = 0 : i64}}}} : () -> (<2x3xf32>, <2x3xi32>)
+          return %0#0, %0#1 : <2x3xf32>, <2x3xi32>
+        }}""")
+    x = floats(7, 3)
+    check(exe, [x], [np.sort(x, axis=0)[:2], np.argsort(x, axis=0)[:2]])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_fma_keeps_the_whole_product_and_a_float_is_its_real_part(target):
+    exe = compiled(
+        """func.func @main(%x: <5xf32>, %y: <5xf32>) -> (<5xf32>, <5xf32>, <5xf32>) {
+          %0 = fma %x, %x, %y : <5xf32>
+          %1 = real %x : <5xf32>
+          %2 = imag %x : <5xf32>
+          return %0, %1, %2 : <5xf32>, <5xf32>, <5xf32>
+        }""",
+        target,
+    )
+    x = floats(5)
+    np.testing.assert_array_equal(exe(x, -x * x), [np.float64(x) ** 2 - x * x, x, np.zeros(5)])
+
+
 def test_all_that_is_not_supported_is_listed_at_once():
     text = """func.func @main(%x: <4xf32>, %q: tensor<4xf8E5M2>) {
           %0 = fft %x, type = RFFT, length = [4]
