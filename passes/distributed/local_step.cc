@@ -203,7 +203,7 @@ class StepLowering {
       }
       if (!replicas.empty()) tests.push_back(tir::less(coordinate_of(merged(replicas)), 1));
       return tir::choose(tir::all_of(tests), x.at(at),
-                         tir::constant(identity_of(step_.result.reducer, x.dtype)));
+                         tir::constant(neutral(step_.result.reducer, x.dtype)));
     };
     return builder_.call_kernel(tir::block_kernel("unreduce", {x}, blocks_along(lost_), element),
                                 {shard});

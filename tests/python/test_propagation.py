@@ -123,3 +123,98 @@ def test_a_split_moves_to_another_dimension_rather_than_be_gathered():
     ml.register_extern("test.flip")(lambda x: x[::-1])
     body = '%y = call_extern(%a, function="test.flip", rule="ij->ij whole(i)") return %y'
     assert traffic("%a: f32[8, 8] on @m[x, _]", body, "x=4") == [("all_to_all", 64, 1)]
+
+
+WEIGHT = "%h: f32[64, 8] on @m[x, _], %w: f32[8, 8] on @m[x, _], %k: i32[]"
+BRANCH = """%y = case(%k, %h, %w)
+    { (%k: i32[], %h: f32[64, 8], %w: f32[8, 8]) return %h }
+    { (%k: i32[], %h: f32[64, 8], %w: f32[8, 8]) %p = matmul(%h, %w) return %p }"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"%o = matmul(%h, %w) {BRANCH} return %o, %y",
+        f"{BRANCH} %o = matmul(%y, %w) return %o",
+        f"""%o = repeat(%h, %w, %k, count=3) {{
+              (%h: f32[64, 8], %w: f32[8, 8], %k: i32[]) {BRANCH} return %y }}
+            return %o""",
+    ],
+)
+def test_a_branch_does_not_repeat_a_move(body):
+    assert traffic(WEIGHT, body) == [("all_gather", 128, 1)]
+
+
+def propagated(params, body, mesh="x=2"):
+    return P.PropagateSharding()(ml.parse(f"mesh @m = [{mesh}] func @main({params}) {{ {body} }}"))
+
+
+def test_a_move_that_only_one_branch_needs_stays_in_it():
+    text = str(propagated(WEIGHT, f"{BRANCH} return %y"))
+    assert text.index("case(") < text.index("redistribute(")
+
+
+def test_a_kernel_that_a_branch_guards_stays_in_it():
+    kernel = "kernel @k(a: f32[8]) -> (out: f32[8]) { block out[%i < 8] = a[%i] * a[%i] }"
+    params = "(%h: f32[8], %k: i32[], %w: f32[8])"
+    text = f"""mesh @m = [x=2] {kernel}
+      func @main(%h: f32[8] on @m[_], %k: i32[], %w: f32[8] on @m[x]) {{
+        %o = repeat(%h, %k, %w, count=3) {{ {params}
+          %y = case(%k, %w) {{ (%k: i32[], %w: f32[8]) return %w }} {{ (%k: i32[], %w: f32[8])
+            %s = call_tir(%w, kernel=@k) : f32[8] on @m[x]
+            %t = redistribute(%s) : f32[8] on @m[_]
+            return %t
+          }}
+          return %y
+        }}
+        return %o
+      }}"""
+    text = str(P.PropagateSharding()(ml.parse(text)))
+    assert text.index("case(") < text.index("call_tir(")
+
+
+def test_stacked_weights_are_gathered_a_layer_at_a_time():
+    body = """
+        %o = repeat(%h, %w, count=2) { (%h: f32[64, 4], %w: f32[3, 4, 4])
+          %zero = constant(value=i32(0))
+          %y, %end = repeat(%h, %zero, %w, count=3) { (%h: f32[64, 4], %i: i32[], %w: f32[3, 4, 4])
+            %layer = take(%w, %i, dim=0) %p = matmul(%h, %layer)
+            %one = constant(value=i32(1)) %next = add(%i, %one)
+            return %p, %next
+          }
+          return %y
+        }
+        return %o"""
+    params = "%h: f32[64, 4] on @m[x, _], %w: f32[3, 4, 4] on @m[_, x, _]"
+    assert traffic(params, body) == [("all_gather", 32, 6)]
+
+
+def test_a_table_stays_split_when_its_indices_share_an_axis_with_it():
+    params = "%t: f64[6, 9] on @m[z, _], %i: i32[3] on @m[(z, y)]"
+    module = propagated(params, "%o = take(%t, %i, dim=0) %y = copy(%o) return %y", "x=2, y=2, z=2")
+    assert "redistribute(%t" not in str(module)
+
+
+def test_a_split_moves_to_another_dimension_as_far_as_it_fits():
+    with pytest.warns(ml.CompileWarning, match=r"over x:\(2\)2 at 256 bytes"):
+        traffic("%a: f32[2, 64] on @m[_, x]", "%y = sort(%a) return %y", "x=4")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("params", "body"),
+    [
+        ("%a: f32[8] on @m[x], %b: f32[8]", "%s = add(%a, %b) %y = sort(%b) return %s, %y"),
+        ("%a: f32[0, 8] on @m[x, _]", "%y = neg(%a) return %y"),
+    ],
+)
+def test_no_warning_is_given_where_nothing_is_gathered(params, body):
+    assert sum(size for _, size, _ in traffic(params, body)) == 0
+
+
+@pytest.mark.parametrize("layout", ["@m[x]", "@m[_]"])
+def test_a_value_that_is_made_pending_keeps_its_negative_zeros(layout):
+    body = "%p = annotate_sharding(%a) : f32[4] on @m[_] partial(sum: x) return %p"
+    module = propagated(f"%a: f32[4] on {layout}", body)
+    (result,) = ml.compile(module)(np.full(4, -0.0, np.float32))
+    assert np.signbit(np.asarray(result)).all()

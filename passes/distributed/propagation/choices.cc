@@ -16,11 +16,6 @@ namespace {
 
 using Kind = tir::Factor::Kind;
 
-// The price of one step of an op's loops, in bytes sent. A matmul is all but never repeated to save
-// traffic. Other work is, unless it is far larger than what would be sent.
-constexpr double kPriceOfAMultiplyAdd = 1;
-constexpr double kPriceOfAStep = 1.0 / 64;
-
 Choice choice_for_tie(const SiteKind& kind, size_t lead, const Sharding& given, Layouts& layouts) {
   Sharding wanted = kind.outer(lead, given);
   for (size_t d = 0; kind.tie->manual && d < wanted.dims.size(); ++d) {
@@ -47,6 +42,7 @@ class OpChoices {
 
   std::vector<Choice> run() && {
     offer_from(Split(layouts_.mesh(), rule_));
+    if (const Split split = leaving_tables(); !split.is_whole()) offer_from(split);
     for (size_t slot = 0; slot < around_.size(); ++slot) {
       if (const std::optional<Split> riding = carrying(slot)) offer_from(*riding);
     }
@@ -57,6 +53,18 @@ class OpChoices {
  private:
   const std::vector<int>& dims(size_t slot) const {
     return slot < kind_.operands() ? rule_.operands[slot] : rule_.results[slot - kind_.operands()];
+  }
+
+  // The split of the lookups alone that leaves each table where it lies.
+  Split leaving_tables() const {
+    Split split(layouts_.mesh(), rule_);
+    for (size_t i = 0; i < kind_.operands(); ++i) {
+      std::vector<int> lookups = dims(i);
+      const auto is_other = [&](int f) { return !kind_.is_lookup(f); };
+      std::ranges::replace_if(lookups, is_other, tir::kNoFactor);
+      split.follow(lookups, around_[i], layouts_.facts());
+    }
+    return split;
   }
 
   // The split that lets the reduction that is pending at `slot` ride through the op.
@@ -87,20 +95,22 @@ class OpChoices {
     offer_elsewhere(filled);
   }
 
-  // Axes that the lead has and the op cannot use there may split another factor instead.
+  // Axes that the lead has and the op cannot use there may split another factor instead, as many
+  // of them as fit.
   void offer_elsewhere(const Split& split) {
     Axes displaced;
     for (const Sharding::Dim& dim : around_[lead_].dims) displaced = joined(displaced, dim.axes);
     std::erase_if(displaced, [&](const Axis& axis) { return split.uses(axis); });
     for (size_t f = 0; !displaced.empty() && f < rule_.factors.size(); ++f) {
       const tir::Factor& factor = rule_.factors[f];
+      if (factor.kind != Kind::Parallel || std::ranges::count(dims(lead_), f) == 0) continue;
       Split moved = split;
-      const Axes& axes = moved.axes[f] = joined(split.axes[f], displaced);
-      if (factor.kind == Kind::Parallel && usable_prefix(factor, axes, layouts_.facts()) == axes &&
-          std::ranges::count(dims(lead_), f) > 0 &&
-          factor.extent.evaluate(layouts_.sizes()) >= size_of(axes)) {
-        offer(moved);
+      Axes& axes = moved.axes[f] = joined(split.axes[f], displaced);
+      while (!axes.empty() && factor.extent.evaluate(layouts_.sizes()) < size_of(axes)) {
+        axes.pop_back();
       }
+      axes = usable_prefix(factor, axes, layouts_.facts());
+      if (axes.size() > split.axes[f].size()) offer(moved);
     }
   }
 

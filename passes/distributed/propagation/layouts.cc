@@ -59,6 +59,11 @@ TypeId Layouts::type_id(const Type& type) {
   return found->second;
 }
 
+double Layouts::growth(TypeId type, LayoutId from, LayoutId to) const {
+  return std::max(0.0, shard_bytes(types_[type], layouts_[to], sizes_) -
+                           shard_bytes(types_[type], layouts_[from], sizes_));
+}
+
 double Layouts::bytes_to_move(TypeId type, LayoutId from, LayoutId to) {
   const auto [found, is_new] = moves_.try_emplace({type, from, to});
   if (is_new) {
@@ -78,6 +83,8 @@ Route Layouts::route_by(TypeId type, LayoutId home, LayoutId first, std::vector<
     const auto [bytes, from, to] = next;
     route.sources[to] = from;
     route.cost += bytes + (bytes > 0 ? kCostOfACollective : kCostOfASlice);
+    // Making a split tensor partial sends nothing, but each device fills in all the other shards.
+    if (!layouts_[to].partial.empty()) route.cost += growth(type, from, to) * kPriceOfAStep;
     route.sends = route.sends || bytes > 0;
     held.push_back(to);
     std::erase(needed, to);

@@ -16,6 +16,11 @@ namespace meshloom::distributed {
 using LayoutId = int;
 using TypeId = int;
 
+// The price of one step of an op's loops, in bytes sent. A matmul is all but never repeated to save
+// traffic. Other work is, unless it is far larger than what would be sent.
+constexpr double kPriceOfAMultiplyAdd = 1;
+constexpr double kPriceOfAStep = 1.0 / 64;
+
 // An annotation without what is only meant for propagation.
 Sharding closed(Sharding layout);
 // The layout nearest to `actual` that the annotation `wish` allows.
@@ -44,6 +49,9 @@ class Layouts {
 
   TypeId type_id(const Type& type);
   const Type& type(TypeId id) const { return types_[id]; }
+
+  // By how many bytes a shard is larger in `to`, or else 0.
+  double growth(TypeId type, LayoutId from, LayoutId to) const;
 
   // `needed` is sorted.
   const Route& route(TypeId type, LayoutId home, const std::vector<LayoutId>& needed);

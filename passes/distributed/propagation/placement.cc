@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "passes/distributed/axes.h"
 #include "passes/distributed/redistribution_plan.h"
@@ -175,6 +176,22 @@ class Placement {
     }
   }
 
+  // Whether `axis` splits the tensor or any that it comes from. If not, nothing was gathered.
+  bool comes_from_split(TensorId tensor, const Axis& axis) const {
+    const auto splits = [&](const Sharding::Dim& dim) { return contains(dim.axes, axis); };
+    std::set<TensorId> seen{tensor};
+    for (std::vector<TensorId> waiting{tensor}; !waiting.empty();) {
+      const TensorId next = waiting.back();
+      waiting.pop_back();
+      if (std::ranges::any_of(layouts_[home(next)].dims, splits)) return true;
+      const Site& maker = graph_.sites[graph_.tensors[next].producer.site];
+      for (size_t i = 0; i < maker.kind->operands(); ++i) {
+        if (seen.insert(maker.tensors[i]).second) waiting.push_back(maker.tensors[i]);
+      }
+    }
+    return false;
+  }
+
   void check_replication(const Node& node, Slot slot) const {
     const Site& site = graph_.sites[slot.site];
     const TensorId tensor = site.tensors[slot.index];
@@ -189,9 +206,9 @@ class Placement {
               ? 0
               : usable_prefix(site.kind->rule.factors[f], axes, layouts_.facts()).size();
       Axes lost = after(axes, usable);
-      std::erase_if(lost, [&](const Axis& axis) { return !taken.can_take(axis); });
-      if (lost.empty()) continue;
+      std::erase_if(lost, [&](const Axis& axis) { return !taken.can_take(axis) || !comes_from_split(tensor, axis); });
       const Type& type = layouts_.type(graph_.tensors[tensor].type);
+      if (lost.empty() || type.bytes() == 0) continue;
       const std::string why =
           f == tir::kNoFactor ? fmt::format("it needs all of dimension {}", d)
                               : fmt::format("{} does not divide {}", size_of(axes),

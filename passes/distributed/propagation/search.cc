@@ -34,7 +34,8 @@ class State {
       : graph_(graph),
         layouts_(layouts),
         choices_(graph.sites.size()),
-        homes_(std::move(presumed)),
+        presumed_(std::move(presumed)),
+        homes_(presumed_),
         demands_(graph.tensors.size()) {}
 
   const Choice* choice(SiteId site) const { return choices_[site]; }
@@ -53,10 +54,23 @@ class State {
     return stays ? 0 : route(tensor).cost * graph_.tensors[tensor].runs;
   }
 
+  // A table that a loop reads piece by piece is priced as if gathered for every piece. Otherwise the
+  // stacked weights of all layers would be gathered before the loop, and held throughout.
+  double cost_of(const Site& site, const Choice& choice) const {
+    double cost = choice.cost * site.runs;
+    for (size_t i = 0; site.runs > 1 && i < site.kind->operands(); ++i) {
+      if (!site.kind->looks_up_in(i)) continue;
+      const TensorId table = site.tensors[i];
+      cost += (site.runs - 1) *
+              layouts_.growth(graph_.tensors[table].type, presumed_[table], choice.layouts[i]);
+    }
+    return cost;
+  }
+
   // All the cost that depends on the choice at `id`.
   double cost_around(SiteId id) const {
     const Site& site = graph_.sites[id];
-    double cost = choices_[id] == nullptr ? 0 : choices_[id]->cost * site.runs;
+    double cost = choices_[id] == nullptr ? 0 : cost_of(site, *choices_[id]);
     for (auto tensor = site.tensors.begin(); tensor != site.tensors.end(); ++tensor) {
       if (std::find(site.tensors.begin(), tensor, *tensor) == tensor)
         cost += cost_of_moves(*tensor);
@@ -100,6 +114,7 @@ class State {
   const Sites& graph_;
   Layouts& layouts_;
   std::vector<const Choice*> choices_;
+  const std::vector<LayoutId> presumed_;
   std::vector<LayoutId> homes_;
   std::vector<Demands> demands_;
 };
@@ -180,7 +195,7 @@ class Search {
         cost += state_.cost_of_moves(site.tensors[i]);
       return cost;
     };
-    double cost = choice->cost * site.runs - cost_of_operands();
+    double cost = state_.cost_of(site, *choice) - cost_of_operands();
     state_.choose(id, choice);
     chosen.push_back(id);
     for (size_t i = 0; i < site.kind->operands(); ++i) {

@@ -293,6 +293,10 @@ bool is_inside_manual(const SiteKind& kind, size_t slot) {
 
 }  // namespace
 
+bool SiteKind::looks_up_in(size_t operand) const {
+  return std::ranges::any_of(dims(operand), [&](int f) { return is_lookup(f); });
+}
+
 Sharding SiteKind::outer(size_t slot, Sharding layout) const {
   for (size_t d = 0; is_inside_manual(*this, slot) && d < layout.dims.size(); ++d) {
     layout.dims[d].axes = joined(tie->manual->dims[d].axes, layout.dims[d].axes);

@@ -50,6 +50,10 @@ struct SiteKind {
   const std::vector<int>& dims(size_t slot) const {
     return slot < operands() ? rule.operands[slot] : rule.results[slot - operands()];
   }
+  bool is_lookup(int factor) const {
+    return factor != tir::kNoFactor && rule.factors[factor].kind == tir::Factor::Kind::Lookup;
+  }
+  bool looks_up_in(size_t operand) const;  // it is a table, read at computed positions
   // A tensor's layout as a tie sees it, and the reverse. They differ only inside manual code.
   Sharding outer(size_t slot, Sharding layout) const;
   Sharding inner(size_t slot, Sharding layout) const;
