@@ -23,8 +23,10 @@ bool may_run_before(const Node& node, const OpDef& owner) {
   return !has_bodies(node) && !(is_own_code && &owner == &kCase);
 }
 
-// Marks the values of a region of `owner` that can be computed before it, from the marked parameters.
-std::vector<bool> computed_from(const Function& region, const OpDef& owner, const std::vector<bool>& params) {
+// Marks the values of a region of `owner` that can be computed before it, from the marked
+// parameters.
+std::vector<bool> computed_from(const Function& region, const OpDef& owner,
+                                const std::vector<bool>& params) {
   std::vector<bool> is_marked(region.values.size());
   for (size_t i = 0; i < params.size(); ++i) is_marked[region.params[i].value] = params[i];
   for (const Node& node : region.nodes) {
@@ -42,10 +44,7 @@ class Hoister {
   // `is_fixed` marks the values that the nearest loop around `function` does not change.
   Hoister(const Function& function, std::vector<bool> is_fixed, const Facts& facts,
           const Bindings& sizes)
-      : function_(function),
-        is_fixed_(std::move(is_fixed)),
-        facts_(facts),
-        sizes_(sizes) {}
+      : function_(function), is_fixed_(std::move(is_fixed)), facts_(facts), sizes_(sizes) {}
 
   FunctionPtr run() && {
     if (std::ranges::none_of(function_.nodes, has_bodies)) return drop_dead_code(function_);
@@ -70,8 +69,8 @@ class Hoister {
                                         : node.op == &kCase && is_fixed_[operand]);
     }
     for (FunctionPtr& region : node.regions) {
- region = Hoister(*region, computed_from(*region, *node.op, fixed), facts_, sizes_).run();
-}
+      region = Hoister(*region, computed_from(*region, *node.op, fixed), facts_, sizes_).run();
+    }
     if (!is_control_flow(*node.op)) return builder.copy(function_, node, operands);
 
     std::vector<std::map<Value, size_t>> hoisted;  // by region: the operand that stands for a value

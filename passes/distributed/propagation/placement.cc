@@ -206,7 +206,9 @@ class Placement {
               ? 0
               : usable_prefix(site.kind->rule.factors[f], axes, layouts_.facts()).size();
       Axes lost = after(axes, usable);
-      std::erase_if(lost, [&](const Axis& axis) { return !taken.can_take(axis) || !comes_from_split(tensor, axis); });
+      std::erase_if(lost, [&](const Axis& axis) {
+        return !taken.can_take(axis) || !comes_from_split(tensor, axis);
+      });
       const Type& type = layouts_.type(graph_.tensors[tensor].type);
       if (lost.empty() || type.bytes() == 0) continue;
       const std::string why =

@@ -54,8 +54,8 @@ class State {
     return stays ? 0 : route(tensor).cost * graph_.tensors[tensor].runs;
   }
 
-  // A table that a loop reads piece by piece is priced as if gathered for every piece. Otherwise the
-  // stacked weights of all layers would be gathered before the loop, and held throughout.
+  // A table that a loop reads piece by piece is priced as if gathered for every piece. Otherwise
+  // the stacked weights of all layers would be gathered before the loop, and held throughout.
   double cost_of(const Site& site, const Choice& choice) const {
     double cost = choice.cost * site.runs;
     for (size_t i = 0; site.runs > 1 && i < site.kind->operands(); ++i) {
