@@ -42,7 +42,11 @@ Shards split_into_shards(const Tensor& global, const Sharding& sharding) {
     if (runtime::coordinate(device_axes(sharding.partial), rank) == 0) {
       layout.extract(global, rank, shards.emplace_back(tir::poison(global.dtype(), shape)));
     } else {
-      shards.push_back(Tensor::filled(identity_of(sharding.reducer, global.dtype()), shape));
+      // Adding -0 changes no float, whereas adding 0 changes -0.
+      const Scalar nothing = sharding.reducer == Reducer::Sum
+                                 ? Scalar::from_double(global.dtype(), -0.0)
+                                 : identity_of(sharding.reducer, global.dtype());
+      shards.push_back(Tensor::filled(nothing, shape));
     }
   }
   return shards;

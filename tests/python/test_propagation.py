@@ -213,8 +213,9 @@ def test_no_warning_is_given_where_nothing_is_gathered(params, body):
 
 
 @pytest.mark.parametrize("layout", ["@m[x]", "@m[_]"])
-def test_a_value_that_is_made_pending_keeps_its_negative_zeros(layout):
+@pytest.mark.parametrize("target", ["interp", "cpu"])
+def test_a_value_that_is_made_pending_keeps_its_negative_zeros(layout, target):
     body = "%p = annotate_sharding(%a) : f32[4] on @m[_] partial(sum: x) return %p"
     module = propagated(f"%a: f32[4] on {layout}", body)
-    (result,) = ml.compile(module)(np.full(4, -0.0, np.float32))
+    (result,) = ml.compile(module, target)(np.full(4, -0.0, np.float32))
     assert np.signbit(np.asarray(result)).all()
