@@ -18,14 +18,13 @@ struct Factor {
     Parallel,   // the devices are independent
     Reduction,  // each device has a partial result
     Lookup,     // a table read at any index: a device gives the rows it has, and the sum is taken
-    Shifted,    // out[i] = x[i + shift]: the elements that change device are exchanged
+    Shifted,    // out[i] = x[2 * i + 1]: the elements that change device are exchanged
   };
 
   Kind kind = Kind::Parallel;
   Reducer reducer = Reducer::Sum;  // Reduction and Lookup
   std::string iter;                // empty for Lookup and in rules written by hand
   SymInt extent;
-  int64_t shift = 0;
   Shape must_divide;  // the number of devices has to divide each of these
 };
 
@@ -38,7 +37,8 @@ struct FactorRule {
 };
 
 // A dimension of an input belongs to an iterator when every read of it is at exactly that iterator,
-// over its whole extent. A kernel that is not a single block has no factors.
+// over its whole extent, or slides with it (tir/sliding.h). A kernel that is not a single block has
+// no factors.
 FactorRule factors_of(const Kernel& kernel);
 
 // The reduction that is the whole of `value`, or null. A narrow float may be accumulated in f32.
