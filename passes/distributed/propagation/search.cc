@@ -17,7 +17,7 @@
 #include <set>
 
 #include "passes/distributed/axes.h"
-#include "passes/distributed/propagation/choices.h"
+#include "passes/distributed/propagation/state.h"
 
 namespace meshloom::distributed {
 namespace {
@@ -26,98 +26,6 @@ constexpr int kMaxRounds = 4;
 constexpr size_t kMaxStepsWithoutGain = 32;
 constexpr size_t kMaxUsersTried = 16;
 constexpr double kMaxLoss = 4;  // in multiples of the traffic that is being pushed
-
-// The choices made so far, and what they cost.
-class State {
- public:
-  State(const Sites& graph, std::vector<LayoutId> presumed, Layouts& layouts)
-      : graph_(graph),
-        layouts_(layouts),
-        choices_(graph.sites.size()),
-        presumed_(std::move(presumed)),
-        homes_(presumed_),
-        demands_(graph.tensors.size()) {}
-
-  const Choice* choice(SiteId site) const { return choices_[site]; }
-  LayoutId at(Slot slot) const { return choices_[slot.site]->layouts[slot.index]; }
-  LayoutId home(TensorId tensor) const { return homes_[tensor]; }
-  const std::vector<LayoutId>& homes() const { return homes_; }
-  const std::vector<LayoutId>& demands(TensorId tensor) const { return demands_[tensor].layouts; }
-
-  const Route& route(TensorId tensor) const {
-    return layouts_.route(graph_.tensors[tensor].type, homes_[tensor], demands(tensor));
-  }
-
-  double cost_of_moves(TensorId tensor) const {
-    const std::vector<LayoutId>& needed = demands(tensor);
-    const bool stays = needed.empty() || (needed.size() == 1 && needed[0] == homes_[tensor]);
-    return stays ? 0 : route(tensor).cost * graph_.tensors[tensor].runs;
-  }
-
-  // A table that a loop reads piece by piece is priced as if gathered for every piece. Otherwise
-  // the stacked weights of all layers would be gathered before the loop, and held throughout.
-  double cost_of(const Site& site, const Choice& choice) const {
-    double cost = choice.cost * site.runs;
-    for (size_t i = 0; site.runs > 1 && i < site.kind->operands(); ++i) {
-      if (!site.kind->looks_up_in(i)) continue;
-      const TensorId table = site.tensors[i];
-      cost += (site.runs - 1) *
-              layouts_.growth(graph_.tensors[table].type, presumed_[table], choice.layouts[i]);
-    }
-    return cost;
-  }
-
-  // All the cost that depends on the choice at `id`.
-  double cost_around(SiteId id) const {
-    const Site& site = graph_.sites[id];
-    double cost = choices_[id] == nullptr ? 0 : cost_of(site, *choices_[id]);
-    for (auto tensor = site.tensors.begin(); tensor != site.tensors.end(); ++tensor) {
-      if (std::find(site.tensors.begin(), tensor, *tensor) == tensor)
-        cost += cost_of_moves(*tensor);
-    }
-    return cost;
-  }
-
-  // Returns the choice that was there. Either may be null.
-  const Choice* choose(SiteId id, const Choice* choice) {
-    const Site& site = graph_.sites[id];
-    for (size_t slot = 0; slot < site.tensors.size(); ++slot) {
-      const TensorId tensor = site.tensors[slot];
-      if (slot >= site.kind->operands()) {
-        if (choice != nullptr) homes_[tensor] = choice->layouts[slot];
-        continue;
-      }
-      if (choices_[id] != nullptr) demands_[tensor].add(choices_[id]->layouts[slot], -1);
-      if (choice != nullptr) demands_[tensor].add(choice->layouts[slot], 1);
-    }
-    return std::exchange(choices_[id], choice);
-  }
-
- private:
-  struct Demands {
-    std::vector<LayoutId> layouts;  // sorted
-    std::vector<int> users;         // of each
-
-    void add(LayoutId layout, int count) {
-      const auto i = std::ranges::lower_bound(layouts, layout) - layouts.begin();
-      if (i == std::ssize(layouts) || layouts[i] != layout) {
-        layouts.insert(layouts.begin() + i, layout);
-        users.insert(users.begin() + i, 0);
-      }
-      users[i] += count;
-      if (users[i] > 0) return;
-      layouts.erase(layouts.begin() + i);
-      users.erase(users.begin() + i);
-    }
-  };
-
-  const Sites& graph_;
-  Layouts& layouts_;
-  std::vector<const Choice*> choices_;
-  const std::vector<LayoutId> presumed_;
-  std::vector<LayoutId> homes_;
-  std::vector<Demands> demands_;
-};
 
 class Search {
  public:
