@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(meshloom VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MESHLOOM_TESTS "Build the C++ tests" OFF)
+option(MESHLOOM_MPI "Build the bridge to MPI, if one is installed" ON)
 option(MESHLOOM_WERROR "Treat warnings as errors" OFF)
 option(MESHLOOM_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
@@ -55,6 +56,7 @@ target_include_directories(meshloom INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE
 # Hidden visibility alone would still export instances of the standard library's templates.
 target_link_options(meshloom PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
+include(cmake/mpi.cmake)
 include(cmake/install.cmake)
 
 if(MESHLOOM_TESTS)

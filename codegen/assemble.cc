@@ -80,10 +80,11 @@ class Assembler {
       add_loop(node, inputs, outputs);
     } else {
       runtime::Collective collective = collective_of(call);
-      collective.input = inputs[0];
-      collective.output = outputs[0];
       collective.source = node.location.str();
-      out_.add(std::move(collective));
+      runtime::Start start{std::move(collective)};
+      if (!inputs.empty()) start.input = inputs[0];
+      if (!outputs.empty()) start.output = outputs[0];
+      out_.add(runtime::Wait{out_.add(std::move(start))});
     }
   }
 

@@ -3,6 +3,7 @@
 #include "relax_like/interpreter.h"
 #include "relax_like/signature.h"
 #include "runtime/arguments.h"
+#include "runtime/cpu_platform.h"
 #include "runtime/sharded_tensor.h"
 
 namespace meshloom {
@@ -16,11 +17,8 @@ class Interpreted : public runtime::Executable {
   explicit Interpreted(const Module& module) : module_(module), signature_(signature_of(module)) {}
 
   const runtime::Signature& signature() const override { return signature_; }
-
-  ShardedTensorPtr place(int index, const Argument& argument) override {
-    signature_.check(index, runtime::type_of(argument));
-    return runtime::shard_on_host(runtime::on_host(argument), signature_.params[index].layout);
-  }
+  std::shared_ptr<runtime::Platform> platform() const override { return runtime::cpu_platform(); }
+  runtime::DeviceRange local_devices() const override { return {0, signature_.devices}; }
 
   std::vector<ShardedTensorPtr> call(const std::vector<Argument>& arguments) override {
     signature_.bind(runtime::types_of(arguments));

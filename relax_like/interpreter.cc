@@ -174,10 +174,9 @@ class Interpreter {
 
   Values communicate(const OpCall& call, const Values& in) const {
     const runtime::Collective collective = collective_of(call);
-    for (size_t i = 0; i < present_.size() && std::ssize(present_) < devices_; ++i) {
-      if (!std::ranges::all_of(runtime::group_of(collective.axes, present_[i]), [&](int64_t peer) {
-            return std::ranges::binary_search(present_, peer);
-          })) {
+    const auto is_here = [&](int64_t rank) { return std::ranges::binary_search(present_, rank); };
+    for (const Extents& group : collective.groups) {
+      if (std::ranges::any_of(group, is_here) && !std::ranges::all_of(group, is_here)) {
         fail("the devices have taken different ways, so they cannot meet here");
       }
     }

@@ -75,10 +75,12 @@ struct Param {
   Location location;
 };
 
-// The types that callers see once LowerDistIR has given the function shard shapes.
+// What callers see of a function that each device runs: the global types, once LowerDistIR has
+// given it shard shapes. One that was written for each device of a mesh has only that `grid`.
 struct GlobalSignature {
   std::vector<Type> params;
   std::vector<Type> results;
+  std::optional<Mesh> grid;
   bool operator==(const GlobalSignature&) const = default;
 };
 

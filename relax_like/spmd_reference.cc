@@ -71,32 +71,36 @@ Tensor join_shards(const Shards& shards, const Sharding& sharding, const Extents
 
 Shards exchange(const runtime::Collective& collective, const Shards& inputs, const Extents& shape) {
   using enum runtime::Collective::Kind;
-  Shards outputs;
-  for (int64_t rank = 0; rank < std::ssize(inputs); ++rank) {
+  Shards outputs(inputs.size(), Tensor::filled({collective.dtype, 0}, shape));
+  for (const Extents& ranks : collective.groups) {
     std::vector<Tensor> group;
-    for (const int64_t peer : runtime::group_of(collective.axes, rank))
-      group.push_back(inputs[peer]);
+    for (const int64_t rank : ranks) group.push_back(inputs[rank]);
     const int64_t members = std::ssize(group);
-    const int64_t me = runtime::coordinate(collective.axes, rank);
-    Tensor out = Tensor::filled({collective.dtype, 0}, shape);
-    switch (collective.kind) {
-      case AllReduce: out = reduce_all(collective.reducer, group); break;
-      case ReduceScatter:
-        copy_chunk(reduce_all(collective.reducer, group), me, out, 0, out.bytes());
-        break;
-      case AllGather:
-      case AllToAll:
-        for (int64_t i = 0; i < members; ++i) {
-          copy_chunk(group[i], collective.kind == AllToAll ? me : 0, out, i, out.bytes() / members);
-        }
-        break;
-      case Permute:
-        for (const auto& [source, target] : collective.pairs) {
-          if (target == me) out = group[source];
-        }
-        break;
+    const Tensor total =
+        runtime::reduces(collective.kind) ? reduce_all(collective.reducer, group) : group[0];
+    for (int64_t me = 0; me < members; ++me) {
+      Tensor& out = outputs[ranks[me]];
+      switch (collective.kind) {
+        case AllReduce:
+        case Broadcast: out = total; break;
+        case Reduce: out = me == 0 ? total : out; break;
+        case Permute: out = me == 1 ? total : out; break;
+        case ReduceScatter:
+          out = out.clone();
+          copy_chunk(total, me, out, 0, out.bytes());
+          break;
+        case AllGather:
+        case AllToAll:
+          out = out.clone();
+          for (int64_t i = 0; i < members; ++i) {
+            copy_chunk(group[i], collective.kind == AllToAll ? me : 0, out, i,
+                       out.bytes() / members);
+          }
+          break;
+        case Send:
+        case Receive: broken("a send and its receive are no exchange");
+      }
     }
-    outputs.push_back(out);
   }
   return outputs;
 }

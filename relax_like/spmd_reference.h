@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "relax_like/ir.h"
-#include "runtime/program.h"
+#include "runtime/collective.h"
 
 namespace meshloom {
 

@@ -176,7 +176,8 @@ class Verifier {
   void check(const OpCall& call, const View& view) {
     if (infer_types(call) != call.results) fail("{}: a result has lost its sharding", call.op.name);
     in_op(call.op, [&] {
-      if (is_collective(call.op) && !view.is_per_device && !call.operands[0].sharding) {
+      if (is_collective(call.op) && !view.is_per_device &&
+          (call.operands.empty() || !call.operands[0].sharding)) {
         fail("its operand must have a sharding, outside per-device code");
       }
       if (per_device_twin(call.op) != nullptr) check_between_instances(call, view);

@@ -182,6 +182,10 @@ void add_memory_functions(Driver& driver) {
       std::memcpy(gpu.locate(to, bytes), gpu.locate(from, bytes), bytes);
     });
   };
+  driver.fill = [](Driver::Address to, unsigned char value, size_t bytes) {
+    return on_current_gpu(
+        [&](const Gpu& gpu) { std::memset(gpu.locate(to, bytes), value, bytes); });
+  };
 }
 
 Driver::Status launch(Driver::Function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -24,6 +24,15 @@ std::vector<ArgumentType> types_of(const std::vector<Argument>& arguments) {
   return types;
 }
 
+ShardedTensor* as_resident(const Argument& argument, const TensorSpec& param,
+                           const Platform& platform, DeviceRange local) {
+  ShardedTensor* placed = as_placed(argument);
+  const bool fits = placed != nullptr && placed->platform().get() == &platform &&
+                    placed->local().size() == local.size() &&
+                    placed->layout().same_blocks(param.layout);
+  return fits ? placed : nullptr;
+}
+
 Tensor on_host(const Argument& argument) {
   const ShardedTensor* placed = as_placed(argument);
   return placed != nullptr ? placed->gather() : std::get<Tensor>(argument);

@@ -88,9 +88,12 @@ class CpuPlatform final : public Platform {
   void copy(int64_t /*rank*/, std::byte* to, const std::byte* from, int64_t bytes) override {
     std::copy_n(from, bytes, to);
   }
+  void clear(int64_t /*rank*/, std::byte* to, int64_t bytes) override {
+    std::fill_n(to, bytes, std::byte{});
+  }
   void synchronize(int64_t /*rank*/) override {}  // its work is always finished on return
 
-  std::unique_ptr<Kernels> load(const Program& program) override {
+  std::unique_ptr<Kernels> load(const Program& program, DeviceRange /*local*/) override {
     return std::make_unique<CpuKernels>(program);
   }
 };

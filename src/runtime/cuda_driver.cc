@@ -30,6 +30,7 @@ CudaDriver open_driver() {
   library->bind(driver.upload, "cuMemcpyHtoD_v2");
   library->bind(driver.download, "cuMemcpyDtoH_v2");
   library->bind(driver.copy, "cuMemcpyDtoD_v2");
+  library->bind(driver.fill, "cuMemsetD8_v2");
   library->bind(driver.load_module, "cuModuleLoadData");
   library->bind(driver.unload_module, "cuModuleUnload");
   library->bind(driver.get_function, "cuModuleGetFunction");

@@ -41,6 +41,7 @@ struct CudaDriver {
   Status (*upload)(Address to, const void* from, size_t bytes);
   Status (*download)(void* to, Address from, size_t bytes);
   Status (*copy)(Address to, Address from, size_t bytes);
+  Status (*fill)(Address to, unsigned char value, size_t bytes);
 
   Status (*load_module)(Module* module, const void* image);
   Status (*unload_module)(Module module);

@@ -122,14 +122,15 @@ class GpuProgram {
 
 class CudaKernels final : public Kernels {
  public:
-  explicit CudaKernels(std::vector<GpuProgram> by_gpu) : by_gpu_(std::move(by_gpu)) {}
+  explicit CudaKernels(std::vector<std::unique_ptr<GpuProgram>> by_gpu)
+      : by_gpu_(std::move(by_gpu)) {}
 
   void launch(const KernelCall& call, ThreadPool& /*cores*/) override {
-    by_gpu_[call.rank % std::ssize(by_gpu_)].launch(call);
+    by_gpu_[call.rank % std::ssize(by_gpu_)]->launch(call);
   }
 
  private:
-  std::vector<GpuProgram> by_gpu_;
+  std::vector<std::unique_ptr<GpuProgram>> by_gpu_;
 };
 
 class CudaPlatform final : public Platform {
@@ -175,15 +176,23 @@ class CudaPlatform final : public Platform {
     });
   }
 
+  void clear(int64_t rank, std::byte* to, int64_t bytes) override {
+    gpu_of(rank).require("clearing memory on the GPU", [&](const CudaDriver& driver) {
+      return driver.fill(address_of(to), 0, bytes);
+    });
+  }
+
   void synchronize(int64_t rank) override {
     gpu_of(rank).require("waiting for the GPU",
                          [](const CudaDriver& driver) { return driver.synchronize(); });
   }
 
-  std::unique_ptr<Kernels> load(const Program& program) override {
-    std::vector<GpuProgram> by_gpu;
-    const int64_t used = std::min(program.signature.devices, gpu_count());
-    for (int64_t rank = 0; rank < used; ++rank) by_gpu.emplace_back(gpu_of(rank), program);
+  std::unique_ptr<Kernels> load(const Program& program, DeviceRange local) override {
+    std::vector<std::unique_ptr<GpuProgram>> by_gpu(gpu_count());
+    for (const int64_t rank : local.ranks()) {
+      std::unique_ptr<GpuProgram>& loaded = by_gpu[rank % gpu_count()];
+      if (!loaded) loaded = std::make_unique<GpuProgram>(gpu_of(rank), program);
+    }
     return std::make_unique<CudaKernels>(std::move(by_gpu));
   }
 

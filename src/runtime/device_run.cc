@@ -9,7 +9,6 @@
 
 #include "core/format.h"
 #include "core/overloaded.h"
-#include "runtime/collective.h"
 #include "runtime/extern_call.h"
 
 namespace meshloom::runtime {
@@ -19,17 +18,36 @@ class Device {
  public:
   explicit Device(const DeviceRun& run) : run_(run) {}
 
-  size_t position() const { return position_; }
-
   void run() {
     const std::vector<Instruction>& instructions = run_.program.instructions;
     const std::vector<Plan::Step>& steps = run_.plan.steps[run_.rank];
-    for (; position_ < instructions.size() && !run_.communicator.aborted(); position_ = next_) {
-      next_ = position_ + 1;
+    run_.router.enter(run_.rank, run_.watch);
+    for (; next_ < instructions.size(); current_ = nullptr) {
+      position_ = next_++;
       const Plan::Step& step = steps[position_];
       if (step.size <= 0 || run_.frame.skips(run_.rank, position_)) continue;
-      std::visit([&](const auto& kind) { execute(kind, step); }, instructions[position_]);
+      run_.watch.check();
+      current_ = &instructions[position_];
+      std::visit([&](const auto& kind) { execute(kind, step); }, *current_);
     }
+    run_.router.leave(run_.rank, run_.watch);
+  }
+
+  // " in kernel k0_add", or nothing between instructions.
+  std::string whereabouts() const {
+    const Collective* collective = run_.router.current(run_.rank);
+    if (collective != nullptr) return " in " + describe(*collective);
+    if (current_ == nullptr) return "";
+    return std::visit(
+        Overloaded{
+            [&](const Launch& call) {
+              return " in kernel " + run_.program.entries[call.entry].name;
+            },
+            [](const Copy& /*copy*/) { return std::string(" in a copy"); },
+            [](const Extern& call) { return " in the function " + call.function; },
+            [](const auto& /*control*/) { return std::string(" in a loop or a branch"); },
+        },
+        *current_);
   }
 
  private:
@@ -40,21 +58,17 @@ class Device {
         {run_.rank, launch.entry, buffers_, step.buffer_bytes, step.scalars, step.size},
         run_.cores);
     if (launch.packing) run_.frame.note_packed(run_.rank, position_);
+    run_.router.advance(run_.rank);
   }
 
-  void execute(const Collective& collective, const Plan::Step& step) const {
-    std::byte* input = address(collective.input);
-    std::byte* output = address(collective.output);
-    if (run_.platform.is_host()) {
-      return run_.communicator.run(run_.rank, collective, step.size, input, output);
-    }
-    const int64_t input_bytes = step.size * byte_width(collective.dtype);
-    const int64_t output_bytes = output_size(collective, input_bytes);
-    std::byte* host_input = run_.staging.reserve(input_bytes + kAlignment + output_bytes);
-    std::byte* host_output = host_input + round_up(input_bytes, kAlignment);
-    run_.platform.download(run_.rank, host_input, input, input_bytes);
-    run_.communicator.run(run_.rank, collective, step.size, host_input, host_output);
-    run_.platform.upload(run_.rank, output, host_output, output_bytes);
+  void execute(const Start& start, const Plan::Step& step) const {
+    run_.router.start(run_.rank, position_, step.size,
+                      start.input ? address(*start.input) : nullptr,
+                      start.output ? address(*start.output) : nullptr, run_.watch);
+  }
+
+  void execute(const Wait& wait, const Plan::Step& /*step*/) const {
+    run_.router.wait(run_.rank, wait.start, run_.watch);
   }
 
   void execute(const Copy& copy, const Plan::Step& step) const {
@@ -100,25 +114,11 @@ class Device {
 
   const DeviceRun& run_;
   std::vector<std::byte*> buffers_;  // reused by every launch
+  const Instruction* current_ = nullptr;
   size_t position_ = 0;
   size_t next_ = 0;
   std::map<size_t, int64_t> trips_;  // so far, of each Count
 };
-
-std::string describe(const Program& program, const Instruction& instruction) {
-  return std::visit(
-      Overloaded{
-          [&](const Launch& launch) { return "kernel " + program.entries[launch.entry].name; },
-          [](const Collective& collective) {
-            return fmt::format("{}{}{}", name_of(collective.kind),
-                               collective.source.empty() ? "" : " at ", collective.source);
-          },
-          [](const Copy& /*copy*/) { return std::string("a copy"); },
-          [](const Extern& call) { return "the function " + call.function; },
-          [](const auto& /*control*/) { return std::string("a loop or a branch"); },
-      },
-      instruction);
-}
 
 }  // namespace
 
@@ -129,15 +129,15 @@ std::exception_ptr run_device(const DeviceRun& run) noexcept {
   try {
     device.run();
   } catch (const std::exception& error) {
-    run.communicator.abort(fmt::format(
-        "rank {} failed in {}: {}", run.rank,
-        describe(run.program, run.program.instructions[device.position()]), error.what()));
+    run.watch.abort(
+        fmt::format("rank {} failed{}: {}", run.rank, device.whereabouts(), error.what()));
+    run.router.abort(run.rank);
     if (is_foreign(error)) foreign = std::current_exception();
   }
   try {
     run.platform.synchronize(run.rank);
   } catch (const std::exception& error) {
-    run.communicator.abort(fmt::format("rank {} failed: {}", run.rank, error.what()));
+    run.watch.abort(fmt::format("rank {} failed: {}", run.rank, error.what()));
   }
   return foreign;
 }

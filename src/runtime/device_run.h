@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <exception>
 
-#include "runtime/communicator.h"
+#include "runtime/comm/router.h"
 #include "runtime/frame.h"
 
 namespace meshloom::runtime {
@@ -16,13 +16,13 @@ struct DeviceRun {
   Frame& frame;
   Platform& platform;
   Kernels& kernels;
-  Communicator& communicator;
+  Router& router;
+  Watch& watch;
   ThreadPool& cores;
-  Arena& staging;
 };
 
-// Returns when the device is idle. A failure aborts the communicator, with a reason that names the
-// rank and the instruction; the other devices then stop too. What the user's own function threw is
+// Returns when the device is idle. A failure aborts the watch, with a reason that names the rank
+// and the instruction; the other devices then stop too. What the user's own function threw is
 // returned as well.
 std::exception_ptr run_device(const DeviceRun& run) noexcept;
 

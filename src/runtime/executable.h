@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <variant>
@@ -12,6 +13,7 @@
 
 namespace meshloom::runtime {
 
+class Platform;
 class ShardedTensor;
 using ShardedTensorPtr = std::shared_ptr<ShardedTensor>;
 
@@ -23,8 +25,14 @@ class Executable {
   virtual ~Executable() = default;
 
   virtual const Signature& signature() const = 0;
+  virtual std::shared_ptr<Platform> platform() const = 0;
+  virtual DeviceRange local_devices() const = 0;  // those that this process runs
+
   // Shards and uploads the argument for parameter `index`, so that calls copy nothing.
-  virtual ShardedTensorPtr place(int index, const Argument& argument) = 0;
+  ShardedTensorPtr place(int index, const Argument& argument) const;
+  // The same, for a tensor of which `read` gives any block. Only those needed here are read.
+  ShardedTensorPtr place(int index, const Extents& shape,
+                         const std::function<Tensor(const Block&)>& read) const;
   // Returns when the results are ready. Several threads may call at once.
   virtual std::vector<ShardedTensorPtr> call(const std::vector<Argument>& arguments) = 0;
 

@@ -1,11 +1,13 @@
 #include "runtime/executor.h"
 
-#include <atomic>
 #include <map>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "core/error.h"
 #include "runtime/arguments.h"
+#include "runtime/comm/world.h"
 #include "runtime/crew.h"
 #include "runtime/device_run.h"
 #include "runtime/extern_call.h"
@@ -19,6 +21,7 @@ namespace {
 
 // A decoding loop may never repeat a shape, and making a plan costs far less than running it.
 constexpr size_t kMaxPlans = 128;
+constexpr size_t kMaxTypesShown = 4;
 
 // Equal only for equal types.
 std::vector<int64_t> flatten_types(const std::vector<Argument>& arguments) {
@@ -37,50 +40,113 @@ std::vector<int64_t> flatten_types(const std::vector<Argument>& arguments) {
   return flat;
 }
 
+// What a process must agree on with the others to make a call together.
+Step step_of(const Program& program) {
+  Step step;
+  std::string all = std::to_string(program.signature.devices);
+  for (const Instruction& instruction : program.instructions) {
+    const auto* start = std::get_if<Start>(&instruction);
+    if (start == nullptr) continue;
+    const Collective& c = start->collective;
+    if (step.first.empty()) step.first = describe(c);
+    step.last = "the end of the call, after " + describe(c);
+    all += fmt::format("{} {} {} {}", name_of(c.kind), name_of(c.dtype), name_of(c.reducer),
+                       c.elements);
+    for (const Extents& group : c.groups) all += fmt::format("[{}]", join(group));
+  }
+  step.identity = std::hash<std::string>()(all);
+  return step;
+}
+
+// What a call works in. A failed one may leave it to messages that are still under way.
+struct Quarters {
+  std::vector<Workspace> workspaces;
+  std::unique_ptr<Router> router;
+  uint64_t generation = 0;  // of the router
+  std::unique_ptr<Frame> frame;
+};
+
 class Executor final : public Executable {
  public:
   Executor(Program program, std::shared_ptr<Platform> platform)
       : program_(std::move(program)),
         platform_(std::move(platform)),
-        timeout_(collective_timeout()) {}
+        world_(World::for_devices(signature().devices)),
+        local_(devices_of(world_, signature().devices)),
+        step_(world_ != nullptr ? step_of(program_) : Step()) {}
 
   const Signature& signature() const override { return program_.signature; }
+  std::shared_ptr<Platform> platform() const override { return platform_; }
+  DeviceRange local_devices() const override { return local_; }
 
-  ShardedTensorPtr place(int index, const Argument& argument) override {
-    signature().check(index, type_of(argument));
-    const TensorSpec& param = signature().params[index];
-    const ShardedTensor* resident = as_resident(argument, param, *platform_);
-    if (resident != nullptr && !resident->consumed()) return std::get<ShardedTensorPtr>(argument);
-
-    const Tensor global = on_host(argument);
-    const auto allocate = [&](int64_t rank, int64_t n) { return platform_->allocate(rank, n); };
-    const Sharing sharing = param.donated ? Sharing::Nothing : Sharing::Replicas;
-    return std::make_shared<ShardedTensor>(
-        platform_, global.dtype(), global.shape(), param.layout,
-        make_shards(global, param.layout, *platform_, sharing, allocate));
-  }
-
-  std::vector<ShardedTensorPtr> call(const std::vector<Argument>& arguments) override {
+  std::vector<ShardedTensorPtr> call(const std::vector<Argument>& given) override {
     refuse_inside_extern();
+    const Seconds timeout = collective_timeout();
+    const std::vector<Argument> arguments = within_reach(given);
     const std::lock_guard lock(call_mutex());
     const Plan& plan = plan_for(arguments);
-    check_donations(signature(), arguments);
-    if (kernels_ == nullptr) prepare_devices();
-    Crew& crew = Crew::of(signature().devices);
-    Frame frame(program_, plan, platform_, workspaces_, arguments);
-    // Not earlier: a call that fails before it runs consumes nothing.
-    consume_donations(signature(), arguments);
-    run(plan, frame, crew);
-    return frame.finish();
+    check_donations(signature(), given);
+    Crew& crew = Crew::of(local_.size());
+    Watch watch(timeout, crew.occupancy(),
+                world_ != nullptr ? [this] { return world_->news(); } : Watch::News());
+    const auto work = [&] {
+      prepare(watch);
+      quarters_->frame = std::make_unique<Frame>(program_, plan, platform_, local_,
+                                                 quarters_->workspaces, arguments);
+      // Not earlier: a call that fails before it runs consumes nothing.
+      consume_donations(signature(), given);
+      run(plan, crew, watch);
+    };
+    try {
+      if (world_ == nullptr) {
+        work();
+      } else {
+        world_->run(step_with(arguments), watch, work, [&] { return quarters_; });
+      }
+    } catch (...) {
+      quarters_.reset();
+      if (local_.size() > 1) ++failed_calls;
+      throw;
+    }
+    std::vector<ShardedTensorPtr> results = quarters_->frame->finish();
+    quarters_->frame.reset();
+    return results;
   }
 
   std::string report() const override { return report_of(program_, *platform_); }
 
   std::string counters() const override {
-    return fmt::format(R"({{"bytes_per_device":{}}})", bytes_per_device_.load());
+    const std::lock_guard lock(counters_mutex_);
+    return fmt::format(R"({{"bytes_per_device":{},"communicators":[{}]}})", bytes_per_device_,
+                       communicators_);
   }
 
  private:
+  // What lies elsewhere goes through the host. That may be a step of its own, so it comes first.
+  std::vector<Argument> within_reach(std::vector<Argument> arguments) const {
+    for (size_t i = 0; i < std::min(arguments.size(), signature().params.size()); ++i) {
+      const ShardedTensor* placed = as_placed(arguments[i]);
+      if (placed != nullptr && !placed->consumed() &&
+          as_resident(arguments[i], signature().params[i], *platform_, local_) == nullptr) {
+        arguments[i] = placed->gather();
+      }
+    }
+    return arguments;
+  }
+
+  Step step_with(const std::vector<Argument>& arguments) const {
+    Step step = step_;
+    const std::vector<ArgumentType> types = types_of(arguments);
+    for (const int64_t word : flatten_types(arguments)) step.identity = step.identity * 31 + word;
+    const auto spell = [](const ArgumentType& type) {
+      return fmt::format("{}[{}]", name_of(type.dtype), join(type.shape));
+    };
+    const auto shown = std::span(types).first(std::min(types.size(), kMaxTypesShown));
+    step.what = fmt::format("a call with ({}{})", join(shown, ", ", spell),
+                            shown.size() < types.size() ? ", ..." : "");
+    return step;
+  }
+
   const Plan& plan_for(const std::vector<Argument>& arguments) {
     std::vector<int64_t> types = flatten_types(arguments);
     const auto found = plans_.find(types);
@@ -90,37 +156,60 @@ class Executor final : public Executable {
     return plans_.emplace(std::move(types), std::move(plan)).first->second;
   }
 
-  void prepare_devices() {
-    workspaces_.clear();
-    for (int64_t rank = 0; rank < signature().devices; ++rank) {
-      workspaces_.emplace_back(*platform_, rank, program_.constants);
+  void prepare(Watch& watch) {
+    if (kernels_ == nullptr) kernels_ = platform_->load(program_, local_);
+    if (quarters_ == nullptr) {
+      quarters_ = std::make_shared<Quarters>();
+      for (const int64_t rank : local_.ranks()) {
+        quarters_->workspaces.emplace_back(*platform_, rank, program_.constants);
+      }
     }
-    kernels_ = platform_->load(program_);
+    const uint64_t generation = world_ != nullptr ? world_->generation() : failed_calls;
+    if (quarters_->router && quarters_->generation == generation) return;
+    quarters_->router.reset();
+    quarters_->router = std::make_unique<Router>(
+        program_, *platform_, world_, platform_->connect(program_, world_, generation, watch));
+    quarters_->generation = generation;
+    const std::lock_guard lock(counters_mutex_);
+    communicators_ =
+        join(quarters_->router->names(), ",", [](const auto& name) { return '"' + name + '"'; });
   }
 
-  void run(const Plan& plan, Frame& frame, Crew& crew) {
-    Communicator communicator(signature().devices, crew.occupancy(), timeout_);
-    std::vector<std::exception_ptr> foreign(signature().devices);
-    crew.devices().on_each_thread([&](int rank) {
-      foreign[rank] = run_device({rank, program_, plan, frame, *platform_, *kernels_, communicator,
-                                  crew.cores(rank), workspaces_[rank].staging});
+  void run(const Plan& plan, Crew& crew, Watch& watch) {
+    Router& router = *quarters_->router;
+    std::vector<std::exception_ptr> foreign(local_.size());
+    crew.devices().on_each_thread([&](int i) {
+      foreign[i] = run_device({local_.first + i, program_, plan, *quarters_->frame, *platform_,
+                               *kernels_, router, watch, crew.cores(i)});
     });
-    bytes_per_device_ = communicator.bytes_per_device();
+    {
+      const std::lock_guard lock(counters_mutex_);
+      bytes_per_device_ = router.bytes_per_device();
+    }
+    const std::optional<std::string> failure = watch.reason();
+    if (!failure) return router.end_run();
+    crew.devices().on_each_thread([&](int i) { router.abort(local_.first + i); });
     for (const std::exception_ptr& error : foreign) {
       if (error) std::rethrow_exception(error);
     }
-    if (communicator.aborted()) throw Error(communicator.abort_reason());
+    throw Error(*failure);
   }
 
   const Program program_;
   const std::shared_ptr<Platform> platform_;
-  const Seconds timeout_;
-  std::atomic<int64_t> bytes_per_device_ = 0;
+  World* const world_;  // null if all devices are here
+  const DeviceRange local_;
+  const Step step_;
+
+  mutable std::mutex counters_mutex_;
+  int64_t bytes_per_device_ = 0;
+  std::string communicators_;
 
   // Under the call mutex.
+  static inline uint64_t failed_calls = 0;
   std::map<std::vector<int64_t>, Plan> plans_;
-  std::vector<Workspace> workspaces_;
   std::unique_ptr<Kernels> kernels_;
+  std::shared_ptr<Quarters> quarters_;
 };
 
 }  // namespace

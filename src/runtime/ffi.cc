@@ -1,8 +1,8 @@
 #include "runtime/ffi.h"
 
-#include <numeric>
-
 #include "core/ffi_registry.h"
+#include "core/interrupt.h"
+#include "runtime/comm/world.h"
 #include "runtime/sharded_tensor.h"
 
 namespace meshloom {
@@ -29,15 +29,34 @@ ffi::Value parameters(const ExecutablePtr& executable) {
 }
 
 ffi::Value local_devices(const ExecutablePtr& executable) {
-  std::vector<int64_t> ranks(executable->signature().devices);
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return ranks;
+  return executable->local_devices().ranks();
+}
+
+ffi::Value grid_size(const ExecutablePtr& executable) {
+  return int64_t{executable->signature().per_device ? executable->signature().devices : 0};
+}
+
+ffi::Value processes() {
+  const World* world = World::get();
+  return world == nullptr ? Extents{0, 1} : Extents{world->process(), world->processes()};
+}
+
+int parameter_at(const ExecutablePtr& executable, int64_t index) {
+  const int64_t count = std::ssize(executable->signature().params);
+  if (index < 0 || index >= count) fail("there is no parameter {} among {}", index, count);
+  return static_cast<int>(index);
 }
 
 ffi::Value place(const ExecutablePtr& executable, int64_t index, const Argument& argument) {
-  const int64_t count = std::ssize(executable->signature().params);
-  if (index < 0 || index >= count) fail("there is no parameter {} among {}", index, count);
-  return ffi::Value::object(executable->place(static_cast<int>(index), argument));
+  return ffi::Value::object(executable->place(parameter_at(executable, index), argument));
+}
+
+ffi::Value place_by_blocks(const ExecutablePtr& executable, int64_t index, const Extents& shape,
+                           const ffi::Function& read) {
+  const auto read_block = [&](const Block& block) {
+    return ffi::Convert<Tensor>::from(read(ffi::List{block.start, block.shape}));
+  };
+  return ffi::Value::object(executable->place(parameter_at(executable, index), shape, read_block));
 }
 
 ffi::Value call(const ExecutablePtr& executable, const std::vector<Argument>& arguments) {
@@ -46,6 +65,12 @@ ffi::Value call(const ExecutablePtr& executable, const std::vector<Argument>& ar
     results.push_back(ffi::Value::object(std::move(result)));
   }
   return results;
+}
+
+ffi::Value call_interruptibly(const ExecutablePtr& executable,
+                              const std::vector<Argument>& arguments) {
+  const InterruptScope scope;
+  return call(executable, arguments);
 }
 
 ffi::Value report(const ExecutablePtr& executable) { return executable->report(); }
@@ -57,11 +82,35 @@ ffi::Value describe(const ShardedTensorPtr& tensor) {
 
 ffi::Value gather(const ShardedTensorPtr& tensor) { return ffi::Value::object(tensor->gather()); }
 
+ffi::Value gather_interruptibly(const ShardedTensorPtr& tensor) {
+  const InterruptScope scope;
+  return gather(tensor);
+}
+
+ffi::Value local_blocks(const ShardedTensorPtr& tensor) {
+  ffi::List blocks;
+  for (const int64_t rank : tensor->local().ranks()) {
+    blocks.emplace_back(ffi::List{rank, tensor->layout().block_of(tensor->shape(), rank).start,
+                                  ffi::Value::object(tensor->block(rank))});
+  }
+  return blocks;
+}
+
 const ffi::Register kFunctions[] = {
-    {"runtime.parameters", parameters}, {"runtime.local_devices", local_devices},
-    {"runtime.place", place},           {"runtime.call", call},
-    {"runtime.report", report},         {"runtime.counters", counters},
-    {"runtime.describe", describe},     {"runtime.gather", gather},
+    {"runtime.parameters", parameters},
+    {"runtime.local_devices", local_devices},
+    {"runtime.place", place},
+    {"runtime.call", call},
+    {"runtime.report", report},
+    {"runtime.counters", counters},
+    {"runtime.describe", describe},
+    {"runtime.gather", gather},
+    {"runtime.grid_size", grid_size},
+    {"runtime.processes", processes},
+    {"runtime.place_by_blocks", place_by_blocks},
+    {"runtime.local_blocks", local_blocks},
+    {"runtime.call_interruptibly", call_interruptibly},
+    {"runtime.gather_interruptibly", gather_interruptibly},
 };
 
 }  // namespace

@@ -19,19 +19,13 @@ uint64_t next_call_number() {
 
 }  // namespace
 
-ShardedTensor* as_resident(const Argument& argument, const TensorSpec& param,
-                           const Platform& platform) {
-  ShardedTensor* placed = as_placed(argument);
-  const bool fits = placed != nullptr && placed->platform().get() == &platform &&
-                    placed->layout().same_blocks(param.layout);
-  return fits ? placed : nullptr;
-}
-
 Frame::Frame(const Program& program, const Plan& plan, std::shared_ptr<Platform> platform,
-             std::span<Workspace> workspaces, const std::vector<Argument>& arguments)
+             DeviceRange local, std::span<Workspace> workspaces,
+             const std::vector<Argument>& arguments)
     : program_(program),
       plan_(plan),
       platform_(std::move(platform)),
+      local_(local),
       workspaces_(workspaces),
       results_(program.buffers.size()),
       skipped_(devices(), std::vector<bool>(program.instructions.size())),
@@ -46,7 +40,7 @@ Frame::Frame(const Program& program, const Plan& plan, std::shared_ptr<Platform>
     results_[id] = fresh_shards(plan.buffer_bytes[id]);
   }
   find_kept_packings(arguments);
-  for (int64_t rank = 0; rank < devices(); ++rank) locate_buffers(rank);
+  for (int64_t rank = local_.first; rank < local_.end; ++rank) locate_buffers(rank);
 }
 
 const Packing& Frame::packing_at(size_t instruction) const {
@@ -54,18 +48,20 @@ const Packing& Frame::packing_at(size_t instruction) const {
 }
 
 Frame::Shards Frame::shards_of(const Argument& argument, const TensorSpec& param) {
-  const auto take = [&](int64_t rank, int64_t bytes) { return workspaces_[rank].pool.take(bytes); };
-  const ShardedTensor* resident = as_resident(argument, param, *platform_);
+  const auto take = [&](int64_t rank, int64_t bytes) {
+    return workspace_of(rank).pool.take(bytes);
+  };
+  const ShardedTensor* resident = as_placed(argument);
   if (resident == nullptr) {
     const Sharing sharing = param.donated ? Sharing::Nothing : Sharing::Source;
-    return make_shards(on_host(argument), param.layout, *platform_, sharing, take);
+    return make_shards(on_host(argument), param.layout, *platform_, local_, sharing, take);
   }
   Shards shards(devices());
-  for (int64_t rank = 0; rank < devices(); ++rank) {
+  for (int64_t rank = local_.first; rank < local_.end; ++rank) {
     shards[rank] = resident->shard(rank);
     if (!param.donated) continue;
     // Replicas that were placed to be read are one block, and each device is about to write.
-    const int64_t first = param.layout.first_replica(rank);
+    const int64_t first = param.layout.first_replica(rank, local_);
     if (first == rank || shards[rank] != shards[first]) continue;
     shards[rank] = take(rank, resident->shard_bytes());
     platform_->copy(rank, shards[rank].get(), shards[first].get(), resident->shard_bytes());
@@ -74,9 +70,10 @@ Frame::Shards Frame::shards_of(const Argument& argument, const TensorSpec& param
 }
 
 Frame::Shards Frame::fresh_shards(int64_t bytes) {
-  Shards shards;
-  shards.reserve(devices());
-  for (Workspace& workspace : workspaces_) shards.push_back(workspace.pool.take(bytes));
+  Shards shards(devices());
+  for (int64_t rank = local_.first; rank < local_.end; ++rank) {
+    shards[rank] = workspace_of(rank).pool.take(bytes);
+  }
   return shards;
 }
 
@@ -87,15 +84,16 @@ void Frame::find_kept_packings(const std::vector<Argument>& arguments) {
   for (const auto& [instruction, variant] : plan_.packings) {
     const Packing& packing = packing_at(instruction);
     const int index = program_.buffers[packing.source].index;
-    ShardedTensor* source =
-        as_resident(arguments[index], program_.signature.params[index], *platform_);
+    ShardedTensor* source = as_placed(arguments[index]);
     auto copy = source == nullptr ? nullptr : source->packed_copy(packing.key, variant, call);
     if (copy == nullptr || copy->first_call == call) {
       needs_packing_arena_ |= plan_.placements[packing.packed].in_packing_arena;
       continue;
     }
-    for (int64_t rank = std::ssize(copy->shards); rank < devices(); ++rank) {
-      copy->shards.push_back(platform_->allocate(rank, plan_.buffer_bytes[packing.packed]));
+    copy->shards.resize(devices());
+    for (int64_t rank = local_.first; rank < local_.end; ++rank) {
+      Memory& shard = copy->shards[rank];
+      if (shard == nullptr) shard = platform_->allocate(rank, plan_.buffer_bytes[packing.packed]);
     }
     for (std::vector<bool>& skipped : skipped_) skipped[instruction] = copy->filled;
     kept_.push_back({instruction, std::move(copy)});
@@ -109,14 +107,14 @@ void Frame::note_packed(int64_t rank, size_t instruction) {
 
 // A call that packs nothing at all leaves the arena alone: it says nothing about the next call.
 std::byte* Frame::reserve_packing_arena(int64_t rank) {
-  Arena& arena = workspaces_[rank].packing_arena;
+  Arena& arena = workspace_of(rank).packing_arena;
   if (needs_packing_arena_) return arena.reserve(plan_.packing_arena_bytes);
   if (!kept_.empty()) arena.release();
   return nullptr;
 }
 
 void Frame::locate_buffers(int64_t rank) {
-  Workspace& workspace = workspaces_[rank];
+  Workspace& workspace = workspace_of(rank);
   std::byte* arena = workspace.arena.reserve(plan_.arena_bytes);
   std::byte* packing_arena = reserve_packing_arena(rank);
   const auto address_of = [&](size_t id) -> std::byte* {
@@ -141,8 +139,8 @@ void Frame::locate_buffers(int64_t rank) {
 // Ranks that packed the same memory in the same way need only one of their copies.
 void Frame::share_between_replicas(const KeptPacking& kept) const {
   const int index = program_.buffers[packing_at(kept.instruction).source].index;
-  for (int64_t rank = 0; platform_->is_host() && rank < devices(); ++rank) {
-    const int64_t first = program_.signature.params[index].layout.first_replica(rank);
+  for (int64_t rank = local_.first; platform_->is_host() && rank < local_.end; ++rank) {
+    const int64_t first = program_.signature.params[index].layout.first_replica(rank, local_);
     if (parameters_[index][rank] == parameters_[index][first] &&
         plan_.steps[rank][kept.instruction] == plan_.steps[first][kept.instruction]) {
       kept.copy->shards[rank] = kept.copy->shards[first];
@@ -155,7 +153,7 @@ std::vector<ShardedTensorPtr> Frame::finish() {
     const auto is_done = [&](int64_t rank) {
       return skips(rank, kept.instruction) || plan_.steps[rank][kept.instruction].size <= 0;
     };
-    if (!std::ranges::all_of(std::views::iota(int64_t{0}, devices()), is_done)) continue;
+    if (!std::ranges::all_of(std::views::iota(local_.first, local_.end), is_done)) continue;
     if (!std::exchange(kept.copy->filled, true)) share_between_replicas(kept);
   }
   std::vector<ShardedTensorPtr> results;
@@ -166,7 +164,7 @@ std::vector<ShardedTensorPtr> Frame::finish() {
     const TensorSpec& spec = program_.signature.results[i];
     Shards& shards = buffer.kind == Buffer::Kind::Result ? results_[id] : parameters_[buffer.index];
     results.push_back(std::make_shared<ShardedTensor>(platform_, spec.dtype, plan_.result_shapes[i],
-                                                      spec.layout, std::move(shards)));
+                                                      spec.layout, local_, std::move(shards)));
   }
   return results;
 }

@@ -13,16 +13,13 @@
 
 namespace meshloom::runtime {
 
-// The argument itself, if it is on `platform` with the blocks that `param` needs; otherwise null.
-ShardedTensor* as_resident(const Argument& argument, const TensorSpec& param,
-                           const Platform& platform);
-
 // Lives under the call mutex.
 class Frame {
  public:
-  // Makes every allocation and copy that precedes the run. It consumes no argument.
+  // Makes every allocation and copy that precedes the run. It consumes no argument. There is a
+  // workspace for each local device, and the arguments that are placed are resident.
   Frame(const Program& program, const Plan& plan, std::shared_ptr<Platform> platform,
-        std::span<Workspace> workspaces, const std::vector<Argument>& arguments);
+        DeviceRange local, std::span<Workspace> workspaces, const std::vector<Argument>& arguments);
 
   std::byte* address(int64_t rank, BufferId buffer) const { return addresses_[rank][buffer]; }
   // Whether the instruction is a Packing launch whose work is kept from an earlier run of it.
@@ -43,6 +40,7 @@ class Frame {
   };
 
   int64_t devices() const { return program_.signature.devices; }
+  Workspace& workspace_of(int64_t rank) const { return workspaces_[rank - local_.first]; }
   const Packing& packing_at(size_t instruction) const;
   Shards shards_of(const Argument& argument, const TensorSpec& param);
   Shards fresh_shards(int64_t bytes);
@@ -54,6 +52,7 @@ class Frame {
   const Program& program_;
   const Plan& plan_;
   std::shared_ptr<Platform> platform_;
+  DeviceRange local_;
   std::span<Workspace> workspaces_;
 
   std::vector<Shards> parameters_;

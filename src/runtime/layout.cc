@@ -2,26 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "core/error.h"
 
 namespace meshloom::runtime {
 namespace {
-
-// The part of the whole tensor that one device holds: its shard, less the padding.
-struct Block {
-  Extents start;
-  Extents shape;
-};
-
-Block block_of(const Layout& layout, const Extents& global, int64_t rank) {
-  Block block{Extents(global.size()), layout.shard_shape(global)};
-  for (size_t d = 0; d < global.size(); ++d) {
-    block.start[d] = std::min(coordinate(layout.dims[d], rank) * block.shape[d], global[d]);
-    block.shape[d] = std::min(block.shape[d], global[d] - block.start[d]);
-  }
-  return block;
-}
 
 int64_t position_of(const Extents& index, const Extents& shape) {
   int64_t position = 0;
@@ -31,11 +17,8 @@ int64_t position_of(const Extents& index, const Extents& shape) {
 
 // Calls `visit(in_global, in_shard, bytes)` for each run of bytes that both tensors hold in a row.
 template <typename Visit>
-void for_each_run(const Layout& layout, const Tensor& global, int64_t rank, const Tensor& shard,
+void for_each_run(const Block& block, const Tensor& global, const Tensor& shard,
                   const Visit& visit) {
-  ensure(shard.dtype() == global.dtype() && shard.shape() == layout.shard_shape(global.shape()),
-         "a shard has the type that its layout gives");
-  const Block block = block_of(layout, global.shape(), rank);
   if (element_count(block.shape) == 0) return;
 
   // A run covers the trailing dimensions that are whole, and one more.
@@ -43,7 +26,9 @@ void for_each_run(const Layout& layout, const Tensor& global, int64_t rank, cons
   int64_t run = 1;
   while (outer > 0) {
     run *= block.shape[--outer];
-    if (block.shape[outer] != global.shape()[outer]) break;
+    if (global.shape()[outer] != shard.shape()[outer] ||
+        block.shape[outer] != global.shape()[outer])
+      break;
   }
   const int64_t width = byte_width(global.dtype());
   std::byte* origin = global.data() + position_of(block.start, global.shape()) * width;
@@ -53,6 +38,15 @@ void for_each_run(const Layout& layout, const Tensor& global, int64_t rank, cons
           shard.data() + position_of(index, shard.shape()) * width, run * width);
     for (size_t d = outer; d > 0 && ++index[d - 1] == block.shape[d - 1]; --d) index[d - 1] = 0;
   }
+}
+
+void copy_out(std::byte* whole, std::byte* part, int64_t bytes) { std::memcpy(part, whole, bytes); }
+void copy_in(std::byte* whole, std::byte* part, int64_t bytes) { std::memcpy(whole, part, bytes); }
+
+Block checked_block(const Layout& layout, const Tensor& global, int64_t rank, const Tensor& shard) {
+  ensure(shard.dtype() == global.dtype() && shard.shape() == layout.shard_shape(global.shape()),
+         "a shard has the type that its layout gives");
+  return layout.block_of(global.shape(), rank);
 }
 
 // The rank that is at `position` on `axes`, and elsewhere where `rank` is.
@@ -86,6 +80,29 @@ std::vector<int64_t> group_of(const DeviceAxes& axes, int64_t rank) {
   return group;
 }
 
+std::vector<int64_t> DeviceRange::ranks() const {
+  std::vector<int64_t> all(size());
+  std::iota(all.begin(), all.end(), first);
+  return all;
+}
+
+void copy_corner(const Tensor& from, const Tensor& to) {
+  Block corner{Extents(from.shape().size()), from.shape()};
+  for (size_t d = 0; d < corner.shape.size(); ++d) {
+    corner.shape[d] = std::min(corner.shape[d], to.shape()[d]);
+  }
+  for_each_run(corner, from, to, copy_out);
+}
+
+Block Layout::block_of(const Extents& global, int64_t rank) const {
+  Block block{Extents(global.size()), shard_shape(global)};
+  for (size_t d = 0; d < global.size(); ++d) {
+    block.start[d] = std::min(coordinate(dims[d], rank) * block.shape[d], global[d]);
+    block.shape[d] = std::min(block.shape[d], global[d] - block.start[d]);
+  }
+  return block;
+}
+
 Extents Layout::shard_shape(const Extents& global) const {
   ensure(global.size() == dims.size(), "a layout has an entry for each dimension");
   Extents shape = global;
@@ -97,7 +114,7 @@ Extents Layout::shard_shape(const Extents& global) const {
 }
 
 std::optional<int64_t> Layout::contiguous_start(const Extents& global, int64_t rank) const {
-  const Block block = block_of(*this, global, rank);
+  const Block block = block_of(global, rank);
   if (block.shape != shard_shape(global)) return std::nullopt;
   if (element_count(block.shape) == 0) return 0;
   bool repeats = false;  // an earlier dimension has several entries
@@ -109,13 +126,20 @@ std::optional<int64_t> Layout::contiguous_start(const Extents& global, int64_t r
 }
 
 bool Layout::is_padded(const Extents& global, int64_t rank) const {
-  return block_of(*this, global, rank).shape != shard_shape(global);
+  return block_of(global, rank).shape != shard_shape(global);
 }
 
 int64_t Layout::first_replica(int64_t rank) const {
   int64_t first = 0;
   for (const DeviceAxes& axes : dims) first = moved_to(axes, first, coordinate(axes, rank));
   return first;
+}
+
+int64_t Layout::first_replica(int64_t rank, DeviceRange among) const {
+  const int64_t first = first_replica(rank);
+  int64_t found = std::max(first, among.first);
+  while (found != first && first_replica(found) != first) ++found;
+  return found;
 }
 
 bool Layout::same_blocks(const Layout& other) const {
@@ -130,15 +154,11 @@ bool Layout::same_blocks(const Layout& other) const {
 }
 
 void Layout::extract(const Tensor& global, int64_t rank, const Tensor& shard) const {
-  for_each_run(*this, global, rank, shard, [](std::byte* whole, std::byte* part, int64_t bytes) {
-    std::memcpy(part, whole, bytes);
-  });
+  for_each_run(checked_block(*this, global, rank, shard), global, shard, copy_out);
 }
 
 void Layout::insert(const Tensor& shard, int64_t rank, const Tensor& global) const {
-  for_each_run(*this, global, rank, shard, [](std::byte* whole, std::byte* part, int64_t bytes) {
-    std::memcpy(whole, part, bytes);
-  });
+  for_each_run(checked_block(*this, global, rank, shard), global, shard, copy_in);
 }
 
 }  // namespace meshloom::runtime

@@ -26,6 +26,25 @@ int64_t coordinate(const DeviceAxes& axes, int64_t rank);
 // The ranks that differ from `rank` on `axes` alone, in order of coordinate.
 std::vector<int64_t> group_of(const DeviceAxes& axes, int64_t rank);
 
+// Consecutive ranks.
+struct DeviceRange {
+  int64_t first = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - first; }
+  bool contains(int64_t rank) const { return first <= rank && rank < end; }
+  std::vector<int64_t> ranks() const;
+};
+
+// The part of the whole tensor that one device holds: its shard, less the padding.
+struct Block {
+  Extents start;
+  Extents shape;
+};
+
+// Copies the elements whose indices are inside both tensors.
+void copy_corner(const Tensor& from, const Tensor& to);
+
 // A dimension of size d split over n devices has shards of c = ceil(d / n) elements; shard s starts
 // at s * c. What lies past the end of the tensor is padding, and its value is unspecified.
 struct Layout {
@@ -33,12 +52,14 @@ struct Layout {
   std::vector<DeviceAxes> dims;  // one entry for each dimension of the tensor
 
   Extents shard_shape(const Extents& global) const;
+  Block block_of(const Extents& global, int64_t rank) const;
   // Where the shard of `rank` starts in the whole tensor, in elements, if it has no padding and
   // is one run of memory there.
   std::optional<int64_t> contiguous_start(const Extents& global, int64_t rank) const;
   bool is_padded(const Extents& global, int64_t rank) const;
   // The lowest rank that holds the same block as `rank`.
   int64_t first_replica(int64_t rank) const;
+  int64_t first_replica(int64_t rank, DeviceRange among) const;
   // Whether every device holds the same block under both, however the axes are spelled.
   bool same_blocks(const Layout& other) const;
 

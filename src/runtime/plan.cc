@@ -62,16 +62,18 @@ Plan::Step step_of(const Launch& launch, const Bindings& bindings, const Plan& p
   return step;
 }
 
-Plan::Step step_of(const Collective& collective, const Bindings& bindings, const Plan& plan) {
+Plan::Step step_of(const Start& start, const Bindings& bindings, const Plan& plan) {
+  const Collective& collective = start.collective;
   const int64_t elements = collective.elements.evaluate(bindings);
   const int64_t bytes = elements * byte_width(collective.dtype);
   const bool splits = collective.kind == Collective::Kind::ReduceScatter ||
                       collective.kind == Collective::Kind::AllToAll;
-  ensure(!splits || elements % size_of(collective.axes) == 0,
+  ensure(!splits || elements % group_size(collective) == 0,
          "a collective splits its input into equal chunks");
-  ensure(bytes <= plan.buffer_bytes.at(collective.input) &&
-             output_size(collective, bytes) <= plan.buffer_bytes.at(collective.output),
-         "a collective fits its buffers");
+  ensure(
+      (!start.input || bytes <= plan.buffer_bytes.at(*start.input)) &&
+          (!start.output || output_size(collective, bytes) <= plan.buffer_bytes.at(*start.output)),
+      "a collective fits its buffers");
   return {elements};
 }
 
@@ -94,6 +96,7 @@ Plan::Step step_of(const Count& count, const Bindings& bindings, const Plan& /*p
   return {1, {std::max<int64_t>(count.trips.evaluate(bindings), 0)}};
 }
 
+Plan::Step step_of(const Wait& /*wait*/, const Bindings&, const Plan&) { return {1}; }
 Plan::Step step_of(const Jump& /*jump*/, const Bindings&, const Plan&) { return {1}; }
 Plan::Step step_of(const Branch& /*branch*/, const Bindings&, const Plan&) { return {1}; }
 

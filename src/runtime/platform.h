@@ -8,10 +8,15 @@
 #include <memory>
 #include <span>
 
+#include "runtime/layout.h"
+
 namespace meshloom::runtime {
 
+class DeviceCommunicator;
 struct Program;
 class ThreadPool;
+class Watch;
+class World;
 
 // A block on one device, freed with its last owner. Only the CPU's can be dereferenced.
 using Memory = std::shared_ptr<std::byte>;
@@ -55,10 +60,16 @@ class Platform {
   virtual void upload(int64_t rank, std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void download(int64_t rank, std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void copy(int64_t rank, std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  virtual void clear(int64_t rank, std::byte* to, int64_t bytes) = 0;
   // Waits for the device's work, and throws if any of it failed.
   virtual void synchronize(int64_t rank) = 0;
 
-  virtual std::unique_ptr<Kernels> load(const Program& program) = 0;
+  // On the devices of this process.
+  virtual std::unique_ptr<Kernels> load(const Program& program, DeviceRange local) = 0;
+  // The devices' own way to communicate, or null. All processes call this in the same step, and
+  // get the same answer. Connections are shared with other programs of one `generation`.
+  virtual std::unique_ptr<DeviceCommunicator> connect(const Program& program, World* world,
+                                                      uint64_t generation, Watch& watch);
 };
 
 }  // namespace meshloom::runtime

@@ -5,12 +5,12 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
 #include <variant>
 #include <vector>
 
 #include "core/sym_int.h"
 #include "core/tensor.h"
+#include "runtime/collective.h"
 #include "runtime/layout.h"
 #include "runtime/signature.h"
 
@@ -64,21 +64,17 @@ struct Launch {
   std::optional<Packing> packing;
 };
 
-// Members of a group are ordered by coordinate. Data is split and joined in contiguous chunks.
-struct Collective {
-  enum class Kind : uint8_t { AllReduce, AllGather, ReduceScatter, AllToAll, Permute };
+// Starts a collective. Until its Wait, nothing else may write the input or touch the output.
+struct Start {
+  Collective collective;
+  std::optional<BufferId> input;   // a Receive has none
+  std::optional<BufferId> output;  // nor has a Send; never the same memory as the input
+};
 
-  Kind kind;
-  DeviceAxes axes;
-  DType dtype;
-  Reducer reducer = Reducer::Sum;
-  // Permute: (source, target) coordinates. A member that is no target gets zeros.
-  std::vector<std::pair<int64_t, int64_t>> pairs;
-  SymInt elements;  // of the input
-  BufferId input = 0;
-  BufferId output = 0;  // never the same memory as the input
-  std::string source;   // "file:line:column"
-  std::string reason;
+// Ends the collective at position `start`, and all that were started before it. No jump lies
+// between the two.
+struct Wait {
+  size_t start;
 };
 
 struct Copy {
@@ -118,7 +114,7 @@ struct Count {
   size_t exit = 0;
 };
 
-using Instruction = std::variant<Launch, Collective, Copy, Extern, Jump, Branch, Count>;
+using Instruction = std::variant<Launch, Start, Wait, Copy, Extern, Jump, Branch, Count>;
 
 struct Binary {
   std::string image;  // CPU and cuda-sim: a shared object. CUDA: a cubin.

@@ -70,9 +70,8 @@ int64_t packed_bytes(const Program& program, const Plan& plan) {
 }
 
 Json describe(const Collective& collective, int64_t elements, int64_t runs) {
-  const bool in_pairs = collective.kind == Collective::Kind::Permute;
   return {{"kind", name_of(collective.kind)},
-          {"group_size", in_pairs ? 2 : size_of(collective.axes)},
+          {"group_size", group_size(collective)},
           {"operand_bytes", elements * byte_width(collective.dtype)},
           {"count", runs},
           {"source", collective.source},
@@ -89,10 +88,10 @@ std::string report_of(const Program& program, const Platform& platform) {
   Json collectives = Json::array();
   double traffic = 0;
   for (size_t i = 0; i < program.instructions.size(); ++i) {
-    const auto* collective = std::get_if<Collective>(&program.instructions[i]);
-    if (collective == nullptr) continue;
-    collectives.push_back(describe(*collective, plan.steps[0][i].size, runs[i]));
-    traffic += traffic_of(*collective, plan.steps[0][i].size) * static_cast<double>(runs[i]);
+    const auto* start = std::get_if<Start>(&program.instructions[i]);
+    if (start == nullptr) continue;
+    collectives.push_back(describe(start->collective, plan.steps[0][i].size, runs[i]));
+    traffic += traffic_of(start->collective, plan.steps[0][i].size) * static_cast<double>(runs[i]);
   }
 
   const int64_t parameters = parameter_bytes(program.signature, bindings);

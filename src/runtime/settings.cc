@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <thread>
@@ -35,10 +36,36 @@ std::optional<std::string> environment(const char* name) {
   return value;
 }
 
+std::optional<Launcher> find_launcher() {
+  // Open MPI's, those of MPICH and Intel MPI, and Slurm's: for the job, and for the host.
+  constexpr std::array<std::pair<const char*, const char*>, 3> kVariables = {{
+      {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+      {"PMI_SIZE", "MPI_LOCALNRANKS"},
+      {"SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"},
+  }};
+  const auto number = [](const char* name) {
+    const std::string text = environment(name).value_or("");
+    int value = 1;
+    std::from_chars(text.data(), text.data() + text.size(), value);
+    return std::max(value, 1);
+  };
+  if (environment("MESHLOOM_MPI") == "0") return std::nullopt;
+  for (const auto& [all, here] : kVariables) {
+    if (!environment(all)) continue;
+    return number(all) == 1 ? std::nullopt
+                            : std::optional(Launcher{all, number(all), number(here)});
+  }
+  return std::nullopt;
+}
+
 int core_count() {
+  const int all = static_cast<int>(std::thread::hardware_concurrency());
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : all;
+  if (const std::optional<Launcher> launcher = find_launcher()) {
+    count = std::min(count, all / launcher->on_this_host);
+  }
+  return std::max(1, count);
 }
 
 int thread_count() {

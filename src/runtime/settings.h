@@ -10,7 +10,16 @@ namespace meshloom::runtime {
 // An environment variable, unless it is unset or empty.
 std::optional<std::string> environment(const char* name);
 
-// The cores on which this process may run.
+// mpirun, srun or the like.
+struct Launcher {
+  std::string variable;  // that shows it
+  int processes;
+  int on_this_host;
+};
+// Unless it has started just one process, or MESHLOOM_MPI is 0.
+std::optional<Launcher> find_launcher();
+
+// The cores on which this process may run, or its share of the host's under a launcher.
 int core_count();
 // How many threads compute at once: MESHLOOM_NUM_THREADS, or else one for each core.
 int thread_count();

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 #include <utility>
 
 #include "core/error.h"
+#include "runtime/comm/remote_shards.h"
 #include "runtime/cpu_platform.h"
 
 namespace meshloom::runtime {
@@ -55,11 +57,12 @@ bool has_aligned_elements(const Tensor& tensor) {
 }  // namespace
 
 ShardedTensor::ShardedTensor(std::shared_ptr<Platform> platform, DType dtype, Extents shape,
-                             Layout layout, std::vector<Memory> shards)
+                             Layout layout, DeviceRange local, std::vector<Memory> shards)
     : platform_(std::move(platform)),
       dtype_(dtype),
       shape_(std::move(shape)),
       layout_(std::move(layout)),
+      local_(local),
       shards_(std::move(shards)) {
   ensure(std::ssize(shards_) == layout_.devices, "a placed tensor has a shard on each device");
 }
@@ -68,16 +71,39 @@ int64_t ShardedTensor::shard_bytes() const {
   return element_count(layout_.shard_shape(shape_)) * byte_width(dtype_);
 }
 
-Tensor ShardedTensor::gather() const {
+Tensor ShardedTensor::download(int64_t rank) const {
   const std::shared_lock lock(mutex_);
   require_elements();
+  Tensor shard(dtype_, layout_.shard_shape(shape_));
+  platform_->download(rank, shard.data(), shards_[rank].get(), shard.bytes());
+  return shard;
+}
+
+Tensor ShardedTensor::gather() const {
   Tensor global(dtype_, shape_);
-  const Extents shard_shape = layout_.shard_shape(shape_);
-  for (int64_t rank = 0; rank < layout_.devices; ++rank) {
-    if (layout_.first_replica(rank) != rank) continue;
-    download_shard({dtype_, shard_shape, shards_[rank]}, layout_, rank, *platform_, global);
+  {
+    const std::shared_lock lock(mutex_);
+    require_elements();
+    const Extents shard_shape = layout_.shard_shape(shape_);
+    std::set<int64_t> seen;
+    for (const int64_t rank : local_.ranks()) {
+      if (!seen.insert(layout_.first_replica(rank)).second) continue;
+      download_shard({dtype_, shard_shape, shards_[rank]}, layout_, rank, *platform_, global);
+    }
+  }
+  if (local_.size() == layout_.devices || is_whole_everywhere(layout_)) return global;
+  const auto own = [this](int64_t rank) { return download(rank); };
+  for (const auto& [rank, shard] : fetch_remote_shards(dtype_, shape_, layout_, own)) {
+    layout_.insert(shard, rank, global);
   }
   return global;
+}
+
+Tensor ShardedTensor::block(int64_t rank) const {
+  if (!local_.contains(rank)) fail("this process does not run device {}", rank);
+  Tensor block(dtype_, layout_.block_of(shape_, rank).shape);
+  copy_corner(download(rank), block);
+  return block;
 }
 
 Memory ShardedTensor::shard(int64_t rank) const {
@@ -113,22 +139,23 @@ void ShardedTensor::require_elements() const {
 
 ShardedTensorPtr shard_on_host(const Tensor& global, const Layout& layout) {
   const std::shared_ptr<Platform> host = cpu_platform();
+  const DeviceRange all{0, layout.devices};
   const auto allocate = [&](int64_t rank, int64_t bytes) { return host->allocate(rank, bytes); };
   return std::make_shared<ShardedTensor>(
-      host, global.dtype(), global.shape(), layout,
-      make_shards(global, layout, *host, Sharing::Replicas, allocate));
+      host, global.dtype(), global.shape(), layout, all,
+      make_shards(global, layout, *host, all, Sharing::Replicas, allocate));
 }
 
 std::vector<Memory> make_shards(const Tensor& global, const Layout& layout, Platform& platform,
-                                Sharing sharing, const Allocator& allocate) {
+                                DeviceRange local, Sharing sharing, const Allocator& allocate) {
   if (!platform.is_host()) sharing = Sharing::Nothing;
   const bool may_view = sharing == Sharing::Source && has_aligned_elements(global);
   const Extents shard_shape = layout.shard_shape(global.shape());
   const int64_t bytes = element_count(shard_shape) * byte_width(global.dtype());
 
   std::vector<Memory> shards(layout.devices);
-  for (int64_t rank = 0; rank < layout.devices; ++rank) {
-    const int64_t first = layout.first_replica(rank);
+  for (int64_t rank = local.first; rank < local.end; ++rank) {
+    const int64_t first = layout.first_replica(rank, local);
     if (sharing != Sharing::Nothing && first != rank) {
       shards[rank] = shards[first];
     } else if (auto view = may_view ? view_of_shard(global, layout, rank) : std::nullopt) {

@@ -20,17 +20,21 @@ namespace meshloom::runtime {
 // whatever needs its elements throws an Error.
 class ShardedTensor {
  public:
-  // One shard for each rank. On the host, replicas may be the same memory.
+  // A shard for each rank, of which only the `local` ones are set. On the host, replicas may be the
+  // same memory.
   ShardedTensor(std::shared_ptr<Platform> platform, DType dtype, Extents shape, Layout layout,
-                std::vector<Memory> shards);
+                DeviceRange local, std::vector<Memory> shards);
 
   DType dtype() const { return dtype_; }
   const Extents& shape() const { return shape_; }  // of the whole
   const Layout& layout() const { return layout_; }
   const std::shared_ptr<Platform>& platform() const { return platform_; }
+  DeviceRange local() const { return local_; }
   int64_t shard_bytes() const;  // on each device, with the padding
 
-  Tensor gather() const;  // a fresh copy
+  // Fresh copies. If some process lacks a block, gathering is a step of them all.
+  Tensor gather() const;
+  Tensor block(int64_t rank) const;  // of a local device
   Memory shard(int64_t rank) const;
 
   bool consumed() const;
@@ -42,11 +46,13 @@ class ShardedTensor {
 
  private:
   void require_elements() const;
+  Tensor download(int64_t rank) const;
 
   std::shared_ptr<Platform> platform_;
   DType dtype_;
   Extents shape_;
   Layout layout_;
+  DeviceRange local_;
   mutable std::shared_mutex mutex_;  // so that a donation waits for a gather
   std::vector<Memory> shards_;       // empty once consumed
   PackedCopies packed_copies_;
@@ -64,8 +70,8 @@ enum class Sharing : uint8_t {
 
 using Allocator = std::function<Memory(int64_t rank, int64_t bytes)>;
 
-// The shard of each rank, with zeros for padding.
+// The shard of each local rank, with zeros for padding.
 std::vector<Memory> make_shards(const Tensor& global, const Layout& layout, Platform& platform,
-                                Sharing sharing, const Allocator& allocate);
+                                DeviceRange local, Sharing sharing, const Allocator& allocate);
 
 }  // namespace meshloom::runtime

@@ -53,6 +53,13 @@ SharedLibrary SharedLibrary::from_image(std::string_view image) {
   return {"the compiled kernels", {handle, dlclose}};
 }
 
+std::string SharedLibrary::own_folder() {
+  Dl_info info{};
+  const bool found = dladdr(reinterpret_cast<void*>(&fresh_path_of), &info) != 0;
+  const std::string path = found ? info.dli_fname : "";
+  return path.find('/') == std::string::npos ? "." : path.substr(0, path.rfind('/'));
+}
+
 void* SharedLibrary::find(const std::string& symbol) const {
   void* address = dlsym(handle_.get(), symbol.c_str());
   if (address == nullptr) fail("cannot find {} in {}", symbol, name_);

@@ -16,6 +16,9 @@ class SharedLibrary {
   // Loads a shared object from memory, until the last copy of the result is gone.
   static SharedLibrary from_image(std::string_view image);
 
+  // The folder of the library or program that holds the runtime.
+  static std::string own_folder();
+
   // Throws an Error if there is no such symbol.
   template <typename Pointer>
   void bind(Pointer& pointer, const std::string& symbol) const {

@@ -29,6 +29,8 @@ struct Signature {
   std::vector<Requirement> requirements;
   std::vector<TensorSpec> params;
   std::vector<TensorSpec> results;
+  // Of a program written for each device: every tensor is a stack, [devices, ...], of theirs.
+  bool per_device = false;
 
   // Solves for the symbols: each must be the only unknown of some dimension, and linear in it.
   // Throws an Error that names the parameter whose count, type, shape or bounds disagree.

@@ -1,7 +1,5 @@
 #include "runtime/workspace.h"
 
-#include "runtime/cpu_platform.h"
-
 namespace meshloom::runtime {
 
 std::byte* Arena::reserve(int64_t bytes) {
@@ -19,10 +17,7 @@ void Arena::release() {
 }
 
 Workspace::Workspace(Platform& platform, int64_t rank, const std::vector<Tensor>& host_constants)
-    : arena(platform, rank),
-      packing_arena(platform, rank),
-      staging(*cpu_platform(), rank),
-      pool(platform, rank) {
+    : arena(platform, rank), packing_arena(platform, rank), pool(platform, rank) {
   for (const Tensor& constant : host_constants) {
     if (platform.is_host()) {
       constants.push_back(constant.storage());

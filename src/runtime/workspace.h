@@ -31,7 +31,6 @@ struct Workspace {
   std::vector<Memory> constants;
   Arena arena;
   Arena packing_arena;
-  Arena staging;   // on the host: collectives pass through it if the device's memory is not there
   BlockPool pool;  // results, and the shards of arguments that were not placed
 };
 

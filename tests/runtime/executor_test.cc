@@ -235,10 +235,10 @@ TEST(Report, DescribesACallAtTypicalSizesAndAgreesWithTheCounters) {
             R"("parameter_bytes_per_device":64,"packed_bytes_per_device":0,"bytes_per_device":96,)"
             R"("collectives":[{"kind":"all_reduce","group_size":4,"operand_bytes":64,"count":1,)"
             R"("source":"model.loom:3:7","reason":"a test"}]})");
-  EXPECT_EQ(sum->counters(), R"({"bytes_per_device":0})");
+  EXPECT_EQ(sum->counters(), R"({"bytes_per_device":0,"communicators":[]})");
   sum->call({ramp({100})});
   sum->call({ramp({16})});
-  EXPECT_EQ(sum->counters(), R"({"bytes_per_device":96})");
+  EXPECT_EQ(sum->counters(), R"({"bytes_per_device":96,"communicators":["threads"]})");
 }
 
 TEST(CudaPlatform, WithNoGpuOnlyRunningFails) {

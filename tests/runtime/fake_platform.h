@@ -50,9 +50,12 @@ class FakePlatform final : public Platform {
   void copy(int64_t rank, std::byte* to, const std::byte* from, int64_t bytes) override {
     cpu_platform()->copy(rank, to, from, bytes);
   }
+  void clear(int64_t rank, std::byte* to, int64_t bytes) override {
+    cpu_platform()->clear(rank, to, bytes);
+  }
   void synchronize(int64_t /*rank*/) override {}
 
-  std::unique_ptr<Kernels> load(const Program& program) override {
+  std::unique_ptr<Kernels> load(const Program& program, DeviceRange /*local*/) override {
     return std::make_unique<Lambdas>(*this, program.entries);
   }
 

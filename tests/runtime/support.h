@@ -114,14 +114,15 @@ class ProgramBuilder {
   }
 
   void collective(Collective::Kind kind, BufferId input, BufferId output, const SymInt& elements) {
-    program.instructions.emplace_back(Collective{.kind = kind,
-                                                 .axes = all(),
-                                                 .dtype = DType::F32,
-                                                 .elements = elements,
-                                                 .input = input,
-                                                 .output = output,
-                                                 .source = "model.loom:3:7",
-                                                 .reason = "a test"});
+    program.instructions.emplace_back(Start{{.kind = kind,
+                                             .groups = {group_of(all(), 0)},
+                                             .dtype = DType::F32,
+                                             .elements = elements,
+                                             .source = "model.loom:3:7",
+                                             .reason = "a test"},
+                                            input,
+                                            output});
+    program.instructions.emplace_back(Wait{program.instructions.size() - 1});
   }
 
   Program program;

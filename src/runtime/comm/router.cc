@@ -1,0 +1,141 @@
+#include "runtime/comm/router.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "runtime/comm/messages.h"
+#include "runtime/comm/staged.h"
+#include "runtime/comm/threads.h"
+#include "runtime/comm/world.h"
+
+namespace meshloom::runtime {
+
+Router::Router(const Program& program, Platform& platform, World* world,
+               std::unique_ptr<DeviceCommunicator> on_devices)
+    : program_(program),
+      platform_(platform),
+      world_(world),
+      on_devices_(on_devices.get()),
+      ranks_(program.signature.devices) {
+  if (on_devices) carriers_[Way::Devices] = std::move(on_devices);
+  for (const Instruction& instruction : program.instructions) {
+    const auto* start = std::get_if<Start>(&instruction);
+    by_instruction_.push_back(start == nullptr ? nullptr : &route_for(start->collective));
+  }
+}
+
+const Router::Route& Router::route_for(const Collective& collective) {
+  const bool is_native = on_devices_ != nullptr && on_devices_->can_carry(collective);
+  const std::tuple key(collective.kind, collective.groups, collective.channel, is_native);
+  if (const auto found = routes_.find(key); found != routes_.end()) return found->second;
+
+  const int64_t devices = std::ssize(ranks_);
+  const DeviceRange local = devices_of(world_, devices);
+  const bool is_queued =
+      collective.kind == Collective::Kind::Send || collective.kind == Collective::Kind::Receive;
+  Route route{Seating(collective, devices), std::vector<Communicator*>(devices)};
+  for (const int64_t rank : local.ranks()) {
+    Seat& seat = route.seating.seats[rank];
+    if (seat.team == nullptr) continue;
+    const bool is_here = std::ranges::all_of(*seat.team, [&](auto r) { return local.contains(r); });
+    const Way on_host = !is_here ? Way::Messages : is_queued ? Way::Mailboxes : Way::Threads;
+    route.carriers[rank] = &carrier(is_native ? Way::Devices : on_host);
+    seat.link = route.carriers[rank]->link(collective, *seat.team, rank);
+  }
+  return routes_.emplace(key, std::move(route)).first->second;
+}
+
+Communicator& Router::carrier(Way way) {
+  std::unique_ptr<Communicator>& made = carriers_[way];
+  if (made) return *made;
+  const int64_t devices = std::ssize(ranks_);
+  made = way == Way::Threads     ? thread_communicator(devices)
+         : way == Way::Mailboxes ? thread_mailboxes(devices)
+                                 : message_communicator(*world_, program_);
+  if (!platform_.is_host()) made = staged(std::move(made), platform_, devices);
+  return *made;
+}
+
+std::set<std::string> Router::names() const {
+  std::set<std::string> names;
+  for (const auto& [way, carrier] : carriers_) names.emplace(carrier->name());
+  return names;
+}
+
+void Router::enter(int64_t rank, Watch& watch) {
+  ranks_[rank].traffic = 0;
+  if (on_devices_ != nullptr && !std::exchange(ranks_[rank].is_connected, true)) {
+    on_devices_->connect(rank, watch);
+  }
+}
+
+void Router::start(int64_t rank, size_t instruction, int64_t elements, const std::byte* input,
+                   std::byte* output, Watch& watch) {
+  const Collective& collective = std::get<Start>(program_.instructions[instruction]).collective;
+  const Route& route = *by_instruction_[instruction];
+  const Seat& seat = route.seating.seats[rank];
+  Rank& self = ranks_[rank];
+  if (self.under_way.size() == kMaxUnderWay) wait_for_oldest(self, watch);
+  // So that the low slots, and the memory that goes with them, do most of the work.
+  if (self.under_way.empty()) self.next_slot = 0;
+  self.current = &collective;
+  const Operation op{&collective,
+                     &seat,
+                     rank,
+                     self.next_slot,
+                     elements,
+                     seat.gives ? input : nullptr,
+                     seat.gets ? output : nullptr};
+  if (output != nullptr && !seat.gets) {
+    platform_.clear(rank, output, output_size(collective, op.bytes()));
+  }
+  if (seat.team != nullptr) {
+    route.carriers[rank]->start(op, watch);
+    self.under_way.push_back({instruction, route.carriers[rank], op});
+    self.next_slot = (self.next_slot + 1) % kMaxUnderWay;
+    self.traffic += traffic_of(collective, elements);
+  }
+  self.current = nullptr;
+}
+
+void Router::wait(int64_t rank, size_t instruction, Watch& watch) {
+  Rank& self = ranks_[rank];
+  while (!self.under_way.empty() && self.under_way.front().instruction <= instruction) {
+    wait_for_oldest(self, watch);
+  }
+}
+
+void Router::wait_for_oldest(Rank& rank, Watch& watch) {
+  const UnderWay& oldest = rank.under_way.front();
+  rank.current = oldest.operation.collective;
+  oldest.carrier->wait(oldest.operation, watch);
+  rank.current = nullptr;
+  rank.under_way.erase(rank.under_way.begin());
+}
+
+void Router::advance(int64_t rank) {
+  Rank& self = ranks_[rank];
+  if (self.under_way.empty()) return;
+  self.current = self.under_way.front().operation.collective;
+  for (const auto& [way, carrier] : carriers_) carrier->advance(rank);
+  self.current = nullptr;
+}
+
+void Router::leave(int64_t rank, Watch& watch) {
+  for (const auto& [way, carrier] : carriers_) carrier->leave(rank, watch);
+}
+
+void Router::abort(int64_t rank) {
+  for (const auto& [way, carrier] : carriers_) carrier->abort(rank);
+}
+
+void Router::end_run() {
+  for (const auto& [way, carrier] : carriers_) carrier->end_run();
+}
+
+int64_t Router::bytes_per_device() const {
+  return std::llround(std::ranges::max_element(ranks_, {}, &Rank::traffic)->traffic);
+}
+
+}  // namespace meshloom::runtime

@@ -1,0 +1,82 @@
+// Gives each collective of a program to the best communicator for each of its teams.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "runtime/comm/communicator.h"
+#include "runtime/comm/seating.h"
+#include "runtime/platform.h"
+#include "runtime/program.h"
+
+namespace meshloom::runtime {
+
+class World;
+
+// Serves the runs of one program, until one of them fails.
+class Router {
+ public:
+  // `world` is null if all devices are in this process. `on_devices` may be null too.
+  Router(const Program& program, Platform& platform, World* world,
+         std::unique_ptr<DeviceCommunicator> on_devices);
+
+  std::set<std::string> names() const;  // of the communicators in use
+
+  // Each rank calls these from its own thread. As the Communicator's, but for any rank's part in
+  // the Start at `instruction`, even none.
+  void enter(int64_t rank, Watch& watch);
+  void start(int64_t rank, size_t instruction, int64_t elements, const std::byte* input,
+             std::byte* output, Watch& watch);
+  void wait(int64_t rank, size_t instruction, Watch& watch);  // and for all that began before it
+  void advance(int64_t rank);
+  void leave(int64_t rank, Watch& watch);
+  void abort(int64_t rank);
+
+  void end_run();
+
+  // The Start that the rank is busy with, if any.
+  const Collective* current(int64_t rank) const { return ranks_[rank].current; }
+  int64_t bytes_per_device() const;  // by traffic_of, on the busiest rank, in the last run
+
+ private:
+  struct Route {
+    Seating seating;
+    std::vector<Communicator*> carriers;  // by rank
+  };
+
+  struct UnderWay {
+    size_t instruction;
+    Communicator* carrier;
+    Operation operation;
+  };
+
+  struct alignas(kCacheLine) Rank {
+    std::vector<UnderWay> under_way;  // the oldest first
+    int next_slot = 0;
+    const Collective* current = nullptr;
+    double traffic = 0;
+    bool is_connected = false;
+  };
+
+  enum class Way : uint8_t { Threads, Mailboxes, Messages, Devices };
+
+  const Route& route_for(const Collective& collective);
+  Communicator& carrier(Way way);
+  void wait_for_oldest(Rank& rank, Watch& watch);
+
+  const Program& program_;
+  Platform& platform_;
+  World* world_;
+  DeviceCommunicator* on_devices_;
+  std::map<Way, std::unique_ptr<Communicator>> carriers_;
+  std::map<std::tuple<Collective::Kind, std::vector<Extents>, int64_t, bool>, Route> routes_;
+  std::vector<const Route*> by_instruction_;
+  std::vector<Rank> ranks_;
+};
+
+}  // namespace meshloom::runtime
