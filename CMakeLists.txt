@@ -4,7 +4,7 @@ project(meshloom VERSION 0.1.0 LANGUAGES C CXX)
 option(MESHLOOM_TESTS "Build the C++ tests" OFF)
 option(MESHLOOM_MPI "Build the bridge to MPI, if one is installed" ON)
 option(MESHLOOM_WERROR "Treat warnings as errors" OFF)
-option(MESHLOOM_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+set(MESHLOOM_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,7 +21,7 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 
 if(MESHLOOM_SANITIZE)
-  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  set(sanitizers -fsanitize=${MESHLOOM_SANITIZE} -fno-sanitize-recover=all)
   # Instrumented code takes several times as long to optimise.
   set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1")
   add_compile_options(${sanitizers})

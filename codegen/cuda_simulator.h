@@ -14,7 +14,7 @@ namespace meshloom {
 runtime::Binary compile_for_simulator(const std::string& source,
                                       const std::vector<std::string>& kernels);
 
-// Two simulated GPUs. Whatever a real driver forbids or leaves undefined is an error here, and
+// Simulated GPUs. Whatever a real driver forbids or leaves undefined is an error here, and
 // `error_string` tells the details of the calling thread's last one.
 const runtime::CudaDriver& simulated_driver();
 

@@ -2,13 +2,18 @@
 // file names is a miss, and never another kernel's code.
 #include "codegen/kernel_cache.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <chrono>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
+#include <thread>
 
 #include "codegen/files.h"
 #include "core/format.h"
@@ -65,7 +70,6 @@ void create_private_folder(const fs::path& folder) {
 
 // Readers see the whole entry or none of it.
 void write_entry(const fs::path& file, const std::string& key, const std::string& value) {
-  create_private_folder(file.parent_path());
   std::string draft = file.string() + ".XXXXXX";
   const int descriptor = mkstemp(draft.data());
   if (descriptor < 0) return;
@@ -76,12 +80,42 @@ void write_entry(const fs::path& file, const std::string& key, const std::string
   }
 }
 
+// The ranks of a job all want the same entries at once, and one may build for the rest. It only
+// saves work, so a lock that cannot be had soon is done without.
+class Turn {
+ public:
+  explicit Turn(const fs::path& entry)
+      : path_(entry.string() + ".lock"),
+        descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600)) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+    while (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+           std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    if (descriptor_ < 0) return;
+    unlink(path_.c_str());
+    flock(descriptor_, LOCK_UN);  // closing is not enough after a fork
+    close(descriptor_);
+  }
+
+ private:
+  std::string path_;
+  int descriptor_;
+};
+
 }  // namespace
 
 std::string cached(const std::string& key, const std::function<std::string()>& build) {
   const std::optional<fs::path> folder = cache_folder();
   if (!folder) return build();
   const fs::path file = *folder / (digest(key) + ".kernel");
+  if (std::optional<std::string> value = read_entry(file, key)) return *value;
+  create_private_folder(*folder);
+  const Turn turn(file);
   if (std::optional<std::string> value = read_entry(file, key)) return *value;
   std::string value = build();
   write_entry(file, key, value);

@@ -1,14 +1,11 @@
 #include "codegen/nvrtc_library.h"
 
-#include <link.h>
-
-#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "core/error.h"
+#include "runtime/nvidia_folders.h"
 #include "runtime/settings.h"
 #include "runtime/shared_library.h"
 
@@ -17,38 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using runtime::SharedLibrary;
-
-// The package folders of the Python that we may be running in, told from the extension modules
-// that it has loaded. NumPy's are always among them.
-std::vector<fs::path> python_package_folders() {
-  std::vector<fs::path> folders;
-  const auto visit = [](dl_phdr_info* object, size_t /*size*/, void* data) {
-    auto& found = *static_cast<std::vector<fs::path>*>(data);
-    fs::path prefix;
-    for (const fs::path& part : fs::path(object->dlpi_name)) {
-      prefix /= part;
-      if (part != "site-packages" && part != "dist-packages") continue;
-      if (std::ranges::count(found, prefix) == 0) found.push_back(prefix);
-    }
-    return 0;
-  };
-  dl_iterate_phdr(visit, &folders);
-  return folders;
-}
-
-// The first, empty, leaves the search to the loader.
-std::vector<fs::path> candidate_folders() {
-  std::vector<fs::path> folders{""};
-  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
-    if (const auto root = runtime::environment(variable)) folders.emplace_back(*root + "/lib64");
-  }
-  folders.insert(folders.end(), {"/usr/local/cuda/lib64", "/opt/cuda/lib64"});
-  for (const fs::path& packages : python_package_folders()) {
-    folders.insert(folders.end(),
-                   {packages / "nvidia/cu13/lib", packages / "nvidia/cuda_nvrtc/lib"});
-  }
-  return folders;
-}
 
 // NVRTC opens its builtins by bare name when it compiles. Outside the loader's path, that finds
 // them only if they are loaded already.
@@ -77,7 +42,7 @@ SharedLibrary find_library() {
         "and pip install nvidia-cuda-nvrtc",
         problem);
   }
-  for (const fs::path& folder : candidate_folders()) {
+  for (const fs::path& folder : runtime::nvidia_folders("cuda_nvrtc")) {
     for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {
       if (auto library = open_with_builtins(folder / name, problem)) return *library;
     }

@@ -12,3 +12,6 @@ foreach(layer IN LISTS MESHLOOM_LAYERS)
 endforeach()
 set_source_files_properties(relax_like/stablehlo_test.cc PROPERTIES
   COMPILE_DEFINITIONS STABLEHLO_MANUAL="${PROJECT_SOURCE_DIR}/docs/stablehlo.md")
+
+add_custom_target(for_pytest DEPENDS meshloom)
+add_subdirectory(nccl_double)

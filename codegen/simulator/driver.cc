@@ -6,24 +6,16 @@
 #include <climits>
 #include <cstdio>
 #include <cstring>
+#include <deque>
 #include <mutex>
 #include <utility>
 
 #include "codegen/cuda_simulator.h"
-#include "codegen/simulator/gpu.h"
+#include "codegen/simulator/context.h"
+#include "runtime/settings.h"
 
 namespace meshloom::simulator {
 namespace {
-
-using Driver = runtime::CudaDriver;
-
-// Two, so that memory or a kernel used on the wrong GPU is noticed.
-constexpr int kGpus = 2;
-
-struct Context {
-  std::mutex mutex;
-  Gpu gpu;
-};
 
 // Tensors may be freed while the process exits, so neither this nor a Context is ever destroyed.
 struct ThreadState {
@@ -36,42 +28,31 @@ struct ThreadState {
 constinit thread_local ThreadState this_thread{};
 constinit std::atomic<bool> initialized = false;
 
-std::array<Context, kGpus>& contexts() {
-  static auto& all = *new std::array<Context, kGpus>;
+std::deque<Context>& contexts() {
+  static std::deque<Context>& all = []() -> std::deque<Context>& {
+    auto& made = *new std::deque<Context>(runtime::simulated_gpu_count());
+    for (int i = 0; i < std::ssize(made); ++i) made[i].ordinal = i;
+    return made;
+  }();
   return all;
 }
 
 template <typename Action>
-Driver::Status guarded(const Action& action) {
-  try {
-    if (!initialized) reject(Status::NotInitialized, "cuInit has not been called");
-    action();
-    return Driver::kSuccess;
-  } catch (const std::exception& error) {
-    std::snprintf(this_thread.last_error.data(), this_thread.last_error.size(), "%s", error.what());
-    const auto* known = dynamic_cast<const DriverError*>(&error);
-    return static_cast<Driver::Status>(known != nullptr ? known->status() : Status::InvalidValue);
-  }
-}
-
-Context& current_context() {
-  if (this_thread.depth == 0) {
-    reject(Status::InvalidContext, "this thread has no current context");
-  }
-  return *this_thread.contexts[this_thread.depth - 1];
+Driver::Status on_current_gpu(const Action& action) {
+  return in_current_context([&](Context& context) { action(context.gpu); });
 }
 
 template <typename Action>
-Driver::Status on_current_gpu(const Action& action) {
-  return guarded([&] {
-    Context& context = current_context();
-    const std::lock_guard lock(context.mutex);
+Driver::Status on_default_stream(const Action& action) {
+  return in_current_context([&](Context& context) {
+    ++context.default_work;
     action(context.gpu);
   });
 }
 
 int valid_device(int device) {
-  if (device < 0 || device >= kGpus) reject(Status::InvalidDevice, "there is no GPU {}", device);
+  if (device < 0 || device >= std::ssize(contexts()))
+    reject(Status::InvalidDevice, "there is no GPU {}", device);
   return device;
 }
 
@@ -92,6 +73,7 @@ const char* name_of(Status status) {
     case Status::InvalidHandle: return "CUDA_ERROR_INVALID_HANDLE";
     case Status::NotFound: return "CUDA_ERROR_NOT_FOUND";
     case Status::IllegalAddress: return "CUDA_ERROR_ILLEGAL_ADDRESS";
+    case Status::LaunchTimeout: return "CUDA_ERROR_LAUNCH_TIMEOUT";
   }
   return "CUDA_ERROR_UNKNOWN";
 }
@@ -121,7 +103,9 @@ void add_device_functions(Driver& driver) {
     *text = this_thread.last_error.data();
     return Driver::kSuccess;
   };
-  driver.device_count = [](int* count) { return guarded([&] { *count = kGpus; }); };
+  driver.device_count = [](int* count) {
+    return guarded([&] { *count = static_cast<int>(contexts().size()); });
+  };
   driver.get_device = [](Driver::Device* device, int ordinal) {
     return guarded([&] { *device = valid_device(ordinal); });
   };
@@ -129,6 +113,13 @@ void add_device_functions(Driver& driver) {
     return guarded([&] {
       valid_device(device);
       *value = value_of_attribute(attribute);
+    });
+  };
+  // The same in every process, as if all were on one host.
+  driver.device_uuid = [](Driver::Uuid* uuid, Driver::Device device) {
+    return guarded([&] {
+      *uuid = {};
+      fmt::format_to(uuid->data(), "{}", valid_device(device));
     });
   };
 }
@@ -152,7 +143,6 @@ void add_context_functions(Driver& driver) {
       --this_thread.depth;
     });
   };
-  driver.synchronize = [] { return on_current_gpu([](Gpu& /*already_idle*/) {}); };
 }
 
 void add_memory_functions(Driver& driver) {
@@ -163,19 +153,19 @@ void add_memory_functions(Driver& driver) {
     return on_current_gpu([&](Gpu& gpu) { gpu.free(address); });
   };
   driver.upload = [](Driver::Address to, const void* from, size_t bytes) {
-    return on_current_gpu([&](const Gpu& gpu) {
+    return on_default_stream([&](const Gpu& gpu) {
       require_host_memory(from);
       std::memcpy(gpu.locate(to, bytes), from, bytes);
     });
   };
   driver.download = [](void* to, Driver::Address from, size_t bytes) {
-    return on_current_gpu([&](const Gpu& gpu) {
+    return on_default_stream([&](const Gpu& gpu) {
       require_host_memory(to);
       std::memcpy(to, gpu.locate(from, bytes), bytes);
     });
   };
   driver.copy = [](Driver::Address to, Driver::Address from, size_t bytes) {
-    return on_current_gpu([&](const Gpu& gpu) {
+    return on_default_stream([&](const Gpu& gpu) {
       if (to < from + bytes && from < to + bytes) {
         reject(Status::InvalidValue, "the two sides of a copy overlap");
       }
@@ -183,7 +173,7 @@ void add_memory_functions(Driver& driver) {
     });
   };
   driver.fill = [](Driver::Address to, unsigned char value, size_t bytes) {
-    return on_current_gpu(
+    return on_default_stream(
         [&](const Gpu& gpu) { std::memset(gpu.locate(to, bytes), value, bytes); });
   };
 }
@@ -192,7 +182,7 @@ Driver::Status launch(Driver::Function function, unsigned grid_x, unsigned grid_
                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       Driver::Stream stream, void** params, void** extra) {
   const auto buffer_bytes = std::exchange(this_thread.buffer_bytes, std::nullopt);
-  return on_current_gpu([&](const Gpu& gpu) {
+  return on_default_stream([&](const Gpu& gpu) {
     if (grid_x == 0 || grid_x > INT_MAX || block_x == 0) {
       reject(Status::InvalidValue, "a launch of {} blocks of {} threads", grid_x, block_x);
     }
@@ -229,10 +219,40 @@ Driver make_driver() {
   add_context_functions(driver);
   add_memory_functions(driver);
   add_kernel_functions(driver);
+  add_stream_functions(driver);
+  driver.is_simulated = true;
   return driver;
 }
 
 }  // namespace
+
+Driver::Status guarded(const std::function<void()>& action) {
+  try {
+    if (!initialized) reject(Status::NotInitialized, "cuInit has not been called");
+    action();
+    return Driver::kSuccess;
+  } catch (const std::exception& error) {
+    std::snprintf(this_thread.last_error.data(), this_thread.last_error.size(), "%s", error.what());
+    const auto* known = dynamic_cast<const DriverError*>(&error);
+    return static_cast<Driver::Status>(known != nullptr ? known->status() : Status::InvalidValue);
+  }
+}
+
+Context& current_context() {
+  if (this_thread.depth == 0) {
+    reject(Status::InvalidContext, "this thread has no current context");
+  }
+  return *this_thread.contexts[this_thread.depth - 1];
+}
+
+Driver::Status in_current_context(const std::function<void(Context&)>& action) {
+  return guarded([&] {
+    Context& context = current_context();
+    const std::lock_guard lock(context.mutex);
+    action(context);
+  });
+}
+
 }  // namespace meshloom::simulator
 
 const meshloom::runtime::CudaDriver& meshloom::simulated_driver() {

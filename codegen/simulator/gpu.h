@@ -27,6 +27,7 @@ enum class Status : uint16_t {
   InvalidHandle = 400,
   NotFound = 500,
   IllegalAddress = 700,
+  LaunchTimeout = 702,
 };
 
 // Becomes a status at the driver's boundary.

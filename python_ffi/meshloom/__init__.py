@@ -3,12 +3,15 @@
 from . import passes, patterns, tir
 from ._builder import Builder
 from ._dim import Dim
-from ._executable import Executable, ShardedTensor, compile
+from ._executable import Executable, compile
 from ._extend import register_extern, register_op
 from ._ffi import Error, InternalError
 from ._graph import Function, Node, Var
 from ._module import Module, load, parse, structural_equal
 from ._plugins import load_plugin
+from ._processes import process_count, process_index
+from ._safetensors import open_safetensors
+from ._sharded_tensor import Shard, ShardedTensor
 from ._types import Mesh, Sharding, Type
 from ._value import Value
 from ._warnings import CompileWarning
@@ -26,6 +29,7 @@ __all__ = [
     "Mesh",
     "Module",
     "Node",
+    "Shard",
     "ShardedTensor",
     "Sharding",
     "Type",
@@ -34,9 +38,12 @@ __all__ = [
     "compile",
     "load",
     "load_plugin",
+    "open_safetensors",
     "parse",
     "passes",
     "patterns",
+    "process_count",
+    "process_index",
     "register_extern",
     "register_op",
     "structural_equal",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,19 +19,38 @@ from ._executable import compile
 from ._ffi import Error, InternalError, library
 from ._module import Module, load, parse
 from ._plugins import load_plugin
+from ._processes import process_count, process_index
+from ._safetensors import open_safetensors
 
 
 def _read_program(path: str) -> Module:
     return parse(sys.stdin.buffer.read(), "<stdin>") if path == "-" else load(path)
 
 
+def _read_inputs(path: str | None) -> Mapping[str, object]:
+    if path is None:
+        return {}
+    return open_safetensors(path) if path.lower().endswith(".safetensors") else _npz.read(path)
+
+
 def _run(options: argparse.Namespace) -> None:
+    if options.timeout is not None:
+        os.environ["MESHLOOM_TIMEOUT"] = str(options.timeout)
+    if process_count() > 1 and options.program == "-":
+        raise Error("a launcher gives standard input to one process only; name a file")
+    is_first = process_index() == 0
     module = _read_program(options.program)
-    inputs = _npz.read(options.inputs) if options.inputs is not None else {}
-    expected = _npz.read(options.expect) if options.expect is not None else None
+    inputs = _read_inputs(options.inputs)
+    expected = _npz.read(options.expect) if options.expect is not None and is_first else None
     results = compile(module, options.target)(**inputs)
 
-    outputs = {f"out{index}": np.asarray(result) for index, result in enumerate(results)}
+    outputs = {}
+    for index, result in enumerate(results):
+        array = np.asarray(result)  # which takes every process
+        if is_first:
+            outputs[f"out{index}"] = array
+    if not is_first:
+        return
     if options.output is not None:
         _npz.write(options.output, outputs)
     if expected is not None:
@@ -102,6 +123,13 @@ def _tolerance(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number that is not negative, got {text}")
 
 
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a positive number of seconds, got {text}")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("meshloom", description="A distributed tensor compiler.")
     parser.add_argument("--version", action="version", version=f"meshloom {__version__}")
@@ -115,11 +143,18 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", parents=[common], help="compile a program and run it")
     run.set_defaults(command=_run)
     run.add_argument("program", metavar="PROGRAM", help=program)
-    run.add_argument("--inputs", metavar="NPZ", help="arrays by parameter name, or arg0, arg1, ...")
+    run.add_argument(
+        "--inputs",
+        metavar="FILE",
+        help=".npz or .safetensors; by parameter name, or arg0, arg1, ...",
+    )
     run.add_argument("--output", metavar="NPZ", help="write the results here, as out0, out1, ...")
     run.add_argument("--expect", metavar="NPZ", help="fail unless the results match these")
     run.add_argument("--rtol", type=_tolerance, help="relative tolerance; by default, by type")
     run.add_argument("--atol", type=_tolerance, help="absolute tolerance; by default, by magnitude")
+    run.add_argument(
+        "--timeout", type=_seconds, metavar="SECONDS", help="how long a device may wait for another"
+    )
     run.add_argument("--target", default="cpu", choices=["cpu", "cuda", "cuda-sim", "interp"])
 
     opt = commands.add_parser("opt", parents=[common], help="run passes and print the module")

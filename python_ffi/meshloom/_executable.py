@@ -1,51 +1,21 @@
-"""Compiled programs, and the tensors that lie on their devices."""
+"""Compiled programs."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from . import _dlpack, _dtypes, _ffi, _pass_context
 from ._ffi import Error
 from ._module import Module, expect_module
 from ._pass import Pass, Sequential
-
-
-class ShardedTensor(_ffi.Object, type_name="ShardedTensor"):
-    """A global tensor with a shard on each device. Calls take it as it is; NumPy gathers it."""
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return _dtypes.named(_ffi.call("runtime.describe", self)[0])
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(_ffi.call("runtime.describe", self)[1])
-
-    @property
-    def shard_bytes(self) -> int:
-        """The memory that it takes on each device."""
-        return int(_ffi.call("runtime.describe", self)[2])
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ValueError("gathering a sharded tensor makes a copy")
-        return np.asarray(_dlpack.from_tensor(_ffi.call("runtime.gather", self)), dtype)
-
-    def __dlpack__(self, **options: Any) -> Any:
-        if options.get("copy") is False:
-            raise BufferError("gathering a sharded tensor makes a copy")
-        return _dlpack.to_capsule(np.asarray(self), **options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.CPU
-
-    def __repr__(self) -> str:
-        return f"<meshloom.ShardedTensor {_dtypes.name_of(self.dtype)}{list(self.shape)}>"
+from ._safetensors import Sliceable, read_block
+from ._sharded_tensor import ShardedTensor
 
 
 class Executable:
@@ -59,15 +29,22 @@ class Executable:
         self._dtypes = [_dtypes.named(dtype) for _, dtype in parameters]
         self._positions = {f"arg{index}": index for index in range(len(parameters))}
         self._positions.update((name, index) for index, name in enumerate(self._names))
+        self._grid_size: int = _ffi.call("runtime.grid_size", handle)
 
-    def __call__(self, /, *arrays: object, **named: object) -> tuple[ShardedTensor, ...]:
-        """Runs on global arrays, given in order, by name or as `argN`. Returns once it is done."""
+    def __call__(self, /, *arrays: object, **named: object) -> tuple[Any, ...]:
+        """Runs on global arrays, given in order, by name or as `argN`, and gives ShardedTensors.
+
+        A program that is already partitioned also takes a list of arguments for each device, and
+        then gives a tuple of NumPy arrays for each. Those of other processes' devices are None.
+        """
+        if self._grid_size and not named and any(type(each) in (list, tuple) for each in arrays):
+            return self._call_by_device(arrays)
         given = self._match(arrays, named)
         if len(given) < len(self._names):
             missing = [name for index, name in enumerate(self._names) if index not in given]
             raise Error(f"{self._miscount(len(given))}: missing {_shorten(missing)}")
         arguments = [self._argument(index, given[index]) for index in range(len(given))]
-        return tuple(_ffi.call("runtime.call", self._object, arguments))
+        return tuple(_ffi.call_interruptibly("runtime.call", self._object, arguments))
 
     def place(self, /, *arrays: object, **named: object) -> Any:
         """Shards and uploads arguments once, so that calls copy nothing.
@@ -119,10 +96,61 @@ class Executable:
     def _argument(self, index: int, source: object) -> _ffi.Object:
         if isinstance(source, ShardedTensor):
             return source
+        if hasattr(source, "get_shape") and isinstance(source, Sliceable):
+            return self._place_by_blocks(index, source.get_shape(), partial(read_block, source))
         try:
             return _dlpack.to_tensor(_dlpack.as_argument(source, self._dtypes[index]))
         except Error as error:
-            raise Error(f"parameter {self._names[index]}: {error}") from None
+            raise self._about(index, error) from None
+
+    def _about(self, index: int, problem: object, where: str = "") -> Error:
+        return Error(f"parameter {self._names[index]}{where}: {problem}")
+
+    def _place_by_blocks(
+        self, index: int, shape: Sequence[int], read: Callable[[list[int], list[int]], object]
+    ) -> ShardedTensor:
+        def block(start: list[int], sizes: list[int]) -> _ffi.Object:
+            try:
+                part = read(start, sizes)
+            except Error as error:
+                raise self._about(index, error) from None
+            return self._argument(index, part)
+
+        placed: ShardedTensor = _ffi.call(
+            "runtime.place_by_blocks", self._object, index, list(shape), _ffi.callback(block)
+        )
+        return placed
+
+    def _call_by_device(self, lists: Sequence[Any]) -> tuple[Any, ...]:
+        if len(lists) != self._grid_size:
+            raise Error(f"expected {self._grid_size} lists of arguments, got {len(lists)}")
+        local = {device: lists[device] for device in self.local_devices}
+        for device, given in local.items():
+            if type(given) not in (list, tuple):
+                raise Error(f"device {device}: expected a list, got {type(given).__name__}")
+            if len(given) != len(self._names):
+                raise Error(f"device {device}: {self._miscount(len(given))}")
+        results = self(*(self._stack(index, local) for index in range(len(self._names))))
+        found: dict[int, list[NDArray[Any]]] = {device: [] for device in local}
+        for result in results:
+            for shard in result.local_shards():
+                found[shard.device].append(shard.data[0, ...])
+        return tuple(tuple(found[d]) if d in found else None for d in range(self._grid_size))
+
+    def _stack(self, index: int, lists: Mapping[int, Sequence[object]]) -> ShardedTensor:
+        arrays: dict[int, NDArray[Any]] = {}
+        first = min(lists)
+        for device, given in lists.items():
+            try:
+                arrays[device] = _dlpack.as_argument(given[index], self._dtypes[index])
+                shape, expected = list(arrays[device].shape), list(arrays[first].shape)
+                if shape != expected:
+                    raise Error(f"its shape is {shape}, but on device {first} it is {expected}")
+            except Error as error:
+                raise self._about(index, error, f" of device {device}") from None
+        return self._place_by_blocks(
+            index, [self._grid_size, *expected], lambda start, _: arrays[start[0]][np.newaxis]
+        )
 
 
 def _shorten(names: Sequence[str], most: int = 8) -> str:

@@ -8,8 +8,10 @@ import functools
 import itertools
 import numbers
 import operator
+import signal
 import struct
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p
@@ -143,6 +145,15 @@ def _function_named(name: str) -> Function:
 def call(name: str, *arguments: object) -> Any:
     """Calls a function of the registry."""
     return _apply(_function_named(name)._handle, arguments)
+
+
+def call_interruptibly(name: str, *arguments: object) -> Any:
+    """The same, for a function that may run long. Ctrl-C stops it, if it would stop Python."""
+    would_stop = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
+    return call(f"{name}_interruptibly" if would_stop else name, *arguments)
 
 
 def _apply(function: int | None, arguments: Sequence[object]) -> Any:

@@ -21,10 +21,18 @@ CudaDriver open_driver() {
   library->bind(driver.device_count, "cuDeviceGetCount");
   library->bind(driver.get_device, "cuDeviceGet");
   library->bind(driver.device_attribute, "cuDeviceGetAttribute");
+  library->bind(driver.device_uuid, "cuDeviceGetUuid_v2");
   library->bind(driver.retain_primary_context, "cuDevicePrimaryCtxRetain");
   library->bind(driver.push_context, "cuCtxPushCurrent_v2");
   library->bind(driver.pop_context, "cuCtxPopCurrent_v2");
   library->bind(driver.synchronize, "cuCtxSynchronize");
+  library->bind(driver.create_stream, "cuStreamCreate");
+  library->bind(driver.destroy_stream, "cuStreamDestroy_v2");
+  library->bind(driver.create_event, "cuEventCreate");
+  library->bind(driver.destroy_event, "cuEventDestroy_v2");
+  library->bind(driver.record_event, "cuEventRecord");
+  library->bind(driver.wait_for_event, "cuStreamWaitEvent");
+  library->bind(driver.query_event, "cuEventQuery");
   library->bind(driver.allocate, "cuMemAlloc_v2");
   library->bind(driver.free, "cuMemFree_v2");
   library->bind(driver.upload, "cuMemcpyHtoD_v2");

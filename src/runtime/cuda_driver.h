@@ -2,6 +2,7 @@
 // and the simulator can stand in for the driver. Types and values are those of cuda.h.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,9 +15,14 @@ struct CudaDriver {
   using Context = void*;
   using Module = void*;
   using Function = void*;
-  using Stream = void*;
+  using Stream = void*;  // null is the default one
+  using Event = void*;
+  using Uuid = std::array<char, 16>;
 
   static constexpr Status kSuccess = 0;
+  static constexpr Status kNotReady = 600;
+  static constexpr unsigned kNonBlockingStream = 1;
+  static constexpr unsigned kUntimedEvent = 2;
 
   // CUdevice_attribute
   static constexpr int kMultiprocessors = 16;
@@ -30,11 +36,20 @@ struct CudaDriver {
   Status (*device_count)(int* count);
   Status (*get_device)(Device* device, int ordinal);
   Status (*device_attribute)(int* value, int attribute, Device device);
+  Status (*device_uuid)(Uuid* uuid, Device device);
 
   Status (*retain_primary_context)(Context* context, Device device);
   Status (*push_context)(Context context);
   Status (*pop_context)(Context* context);
   Status (*synchronize)();
+
+  Status (*create_stream)(Stream* stream, unsigned flags);
+  Status (*destroy_stream)(Stream stream);
+  Status (*create_event)(Event* event, unsigned flags);
+  Status (*destroy_event)(Event event);
+  Status (*record_event)(Event event, Stream stream);
+  Status (*wait_for_event)(Stream stream, Event event, unsigned flags);
+  Status (*query_event)(Event event);
 
   Status (*allocate)(Address* address, size_t bytes);
   Status (*free)(Address address);
@@ -54,6 +69,7 @@ struct CudaDriver {
   // thread's next launch, so that an overrun is seen even where buffers share an allocation.
   // The array must last until that launch.
   void (*declare_buffer_bytes)(const int64_t* bytes, size_t count);
+  bool is_simulated;
 };
 
 // Opens libcuda at the first call. Throws an Error if it is missing.

@@ -1,5 +1,5 @@
-// All work goes to each GPU's default stream, so it happens in the order of the calls, even where
-// several ranks share a GPU.
+// All work but NCCL's goes to each GPU's default stream, so it happens in the order of the calls,
+// even where several ranks share a GPU.
 #include "runtime/cuda_platform.h"
 
 #include <algorithm>
@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "core/error.h"
-#include "runtime/cuda_driver.h"
+#include "runtime/comm/nccl.h"
+#include "runtime/comm/world.h"
+#include "runtime/cuda_gpu.h"
 #include "runtime/program.h"
 
 namespace meshloom::runtime {
@@ -21,30 +23,6 @@ constexpr int64_t kAllocationAlignment = 256;
 CudaDriver::Address address_of(const std::byte* pointer) {
   return reinterpret_cast<CudaDriver::Address>(pointer);
 }
-
-// A GPU's primary context, which other CUDA libraries in the process share. It is never released.
-struct Gpu {
-  const CudaDriver* driver;
-  CudaDriver::Context context;
-  int64_t multiprocessors;
-
-  // Runs a driver call in the context, and leaves the thread with the one that it had.
-  template <typename Call>
-  CudaDriver::Status attempt(const Call& call) const {
-    if (const auto pushed = driver->push_context(context); pushed != CudaDriver::kSuccess) {
-      return pushed;
-    }
-    const CudaDriver::Status status = call(*driver);
-    CudaDriver::Context popped = nullptr;
-    const CudaDriver::Status restored = driver->pop_context(&popped);
-    return status != CudaDriver::kSuccess ? status : restored;
-  }
-
-  template <typename Call>
-  void require(const char* action, const Call& call) const {
-    check_status(*driver, attempt(call), action);
-  }
-};
 
 // Starts the driver and returns at least one device.
 std::vector<CudaDriver::Device> find_devices(const CudaDriver& driver) {
@@ -196,6 +174,17 @@ class CudaPlatform final : public Platform {
     return std::make_unique<CudaKernels>(std::move(by_gpu));
   }
 
+  std::unique_ptr<DeviceCommunicator> connect(const Program& program, World* world,
+                                              uint64_t generation, Watch& watch) override {
+    const int64_t devices = program.signature.devices;
+    const auto is_start = [](const Instruction& it) { return std::holds_alternative<Start>(it); };
+    if (devices == 1 || std::ranges::none_of(program.instructions, is_start)) return nullptr;
+    std::vector<Gpu> gpus;
+    for (const int64_t rank : devices_of(world, devices).ranks()) gpus.push_back(gpu_of(rank));
+    std::shared_ptr<NcclClique> clique = nccl_clique(gpus, devices, world, generation, watch);
+    return clique ? nccl_communicator(std::move(clique), program) : nullptr;
+  }
+
  private:
   int64_t gpu_count() {
     const std::lock_guard lock(mutex_);
@@ -216,7 +205,7 @@ class CudaPlatform final : public Platform {
     const std::lock_guard lock(mutex_);
     if (const auto found = gpus_.find(ordinal); found != gpus_.end()) return found->second;
     const CudaDriver::Device device = devices_[ordinal];
-    Gpu gpu{driver_, nullptr, attribute_of(*driver_, device, CudaDriver::kMultiprocessors)};
+    Gpu gpu{driver_, device, nullptr, attribute_of(*driver_, device, CudaDriver::kMultiprocessors)};
     check_status(*driver_, driver_->retain_primary_context(&gpu.context, device), "opening a GPU");
     return gpus_[ordinal] = gpu;
   }

@@ -72,6 +72,11 @@ int thread_count() {
   return positive_setting("MESHLOOM_NUM_THREADS", "threads", kMaxThreads).value_or(core_count());
 }
 
+int simulated_gpu_count() {
+  // Two, so that memory or a kernel used on the wrong GPU is noticed.
+  return positive_setting("MESHLOOM_SIM_GPUS", "GPUs", kMaxThreads).value_or(2);
+}
+
 std::chrono::duration<double> collective_timeout() {
   return std::chrono::duration<double>(
       positive_setting("MESHLOOM_TIMEOUT", "seconds", kMaxTimeout).value_or(kDefaultTimeout));

@@ -23,6 +23,8 @@ std::optional<Launcher> find_launcher();
 int core_count();
 // How many threads compute at once: MESHLOOM_NUM_THREADS, or else one for each core.
 int thread_count();
+// How many GPUs the simulator has: MESHLOOM_SIM_GPUS.
+int simulated_gpu_count();
 // How long a device waits for another in a collective: MESHLOOM_TIMEOUT.
 std::chrono::duration<double> collective_timeout();
 

@@ -67,7 +67,8 @@ def test_every_function_refuses_wrong_arguments(built_in_functions):
                 _ffi.call(name, *[0.5] * count)
             except ml.Error as error:
                 refusals += str(error).startswith(f"{name}: ")
-        assert refusals == (8 if ".list" in name else 9), name
+        takes_nothing = ".list" in name or name == "runtime.processes"
+        assert refusals == 9 - takes_nothing, name
 
 
 @pytest.mark.parametrize("dtype", list(map(_dtypes.named, _dtypes._NUMPY_NAMES)), ids=str)

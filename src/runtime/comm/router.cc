@@ -77,6 +77,12 @@ void Router::start(int64_t rank, size_t instruction, int64_t elements, const std
   const Seat& seat = route.seating.seats[rank];
   Rank& self = ranks_[rank];
   if (self.under_way.size() == kMaxUnderWay) wait_for_oldest(self, watch);
+  // Such a start may block, and the host's communicators move nothing while it does.
+  const auto is_on_host = [&](const UnderWay& it) { return it.carrier != on_devices_; };
+  while (on_devices_ != nullptr && route.carriers[rank] == on_devices_ &&
+         std::ranges::any_of(self.under_way, is_on_host)) {
+    wait_for_oldest(self, watch);
+  }
   // So that the low slots, and the memory that goes with them, do most of the work.
   if (self.under_way.empty()) self.next_slot = 0;
   self.current = &collective;

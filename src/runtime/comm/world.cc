@@ -96,7 +96,7 @@ std::optional<std::string> World::news() {
     for (const auto& [header, text] : heard_[other]) {
       if (header.kind == Kind::Failed && header.step == step_) return text;
       if (header.kind == Kind::Exit && header.step < step_) {
-        return fmt::format("MPI rank {} has exited{}", other, text);
+        return fmt::format("MPI rank {} did not come to {}: it has exited{}", other, place_, text);
       }
     }
   }
@@ -140,10 +140,10 @@ void World::begin(const Step& step, Watch& watch) {
       return notice.header.step < step_ && notice.header.kind != Kind::Exit;
     });
   }
-  const std::string& place = step.first.empty() ? step.what : step.first;
+  place_ = step.first.empty() ? step.what : step.first;
   const size_t identity = step.identity ^ std::hash<std::string>()(step.what);
   const std::vector<Notice> all =
-      exchange({step_, Kind::Begin, failure_.has_value(), identity}, step.what, place, watch);
+      exchange({step_, Kind::Begin, failure_.has_value(), identity}, step.what, place_, watch);
   std::vector<int64_t> sent;
   for (const auto& [header, what] : all) {
     if (header.identity != identity) {
@@ -157,7 +157,7 @@ void World::begin(const Step& step, Watch& watch) {
   }
   watch.poll([&] { return wire_.discard_stale(sent); },
              [&] {
-               return Delay{fmt::format("MPI rank {}", process()), place,
+               return Delay{fmt::format("MPI rank {}", process()), place_,
                             "the rest of a failed call's data"};
              });
 }

@@ -78,6 +78,7 @@ class World {
   Wire wire_;
   const uint64_t fork_depth_;
   uint64_t step_ = 0;
+  std::string place_;  // where the step first needs the others
   uint64_t generation_ = 0;
   std::optional<std::string> failure_;  // of the last step
   std::mutex mutex_;

@@ -1,0 +1,16 @@
+// Collectives between GPUs, on a second stream of each.
+#pragma once
+
+#include <memory>
+
+#include "runtime/comm/communicator.h"
+#include "runtime/comm/nccl_clique.h"
+#include "runtime/program.h"
+
+namespace meshloom::runtime {
+
+// `program` must outlive it.
+std::unique_ptr<DeviceCommunicator> nccl_communicator(std::shared_ptr<NcclClique> clique,
+                                                      const Program& program);
+
+}  // namespace meshloom::runtime

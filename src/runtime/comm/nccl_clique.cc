@@ -1,0 +1,168 @@
+#include "runtime/comm/nccl_clique.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include "core/error.h"
+#include "core/warning.h"
+#include "runtime/comm/world.h"
+
+namespace meshloom::runtime {
+namespace {
+
+constexpr const char* kPlace = "the setting up of NCCL";
+
+std::vector<std::string> share(World* world, const std::string& text, Watch& watch) {
+  return world != nullptr ? world->share(text, kPlace, watch) : std::vector{text};
+}
+
+bool has_a_gpu_for_each_rank(const std::vector<Gpu>& gpus, int64_t devices, World* world,
+                             Watch& watch) {
+  using Uuid = CudaDriver::Uuid;
+  std::set<Uuid> distinct;
+  std::string mine;
+  for (const Gpu& gpu : gpus) {
+    Uuid uuid{};
+    check_status(*gpu.driver, gpu.driver->device_uuid(&uuid, gpu.device), "querying a GPU");
+    if (distinct.insert(uuid).second) mine.append(uuid.data(), uuid.size());
+  }
+  for (const std::string& theirs : share(world, mine, watch)) {
+    for (size_t start = 0; start < theirs.size(); start += sizeof(Uuid)) {
+      Uuid uuid{};
+      std::memcpy(uuid.data(), &theirs[start], uuid.size());
+      distinct.insert(uuid);
+    }
+  }
+  return std::ssize(distinct) == devices;
+}
+
+std::shared_ptr<NcclClique> make_clique(const std::vector<Gpu>& gpus, int64_t devices, World* world,
+                                        Watch& watch) {
+  if (!has_a_gpu_for_each_rank(gpus, devices, world, watch)) return nullptr;
+  const CudaDriver& driver = *gpus[0].driver;
+  const DeviceRange local = devices_of(world, devices);
+  const std::optional<Nccl> nccl = open_nccl(driver);
+  Nccl::Id id{};
+  if (nccl && local.first == 0) nccl->check(nccl->unique_id(&id));
+  const std::vector<std::string> ids =
+      share(world, nccl ? std::string(id.bytes.data(), id.bytes.size()) : "", watch);
+  if (!nccl && !driver.is_simulated) {
+    warn({},
+         "NCCL was not found, so collectives go through the host's memory. Run pip install "
+         "nvidia-nccl-cu13, or set MESHLOOM_NCCL to the path of libnccl.so.2");
+  }
+  if (!nccl || std::ranges::any_of(ids, &std::string::empty)) return nullptr;
+  std::ranges::copy(ids[0], id.bytes.begin());
+  auto clique = std::make_shared<NcclClique>();
+  for (const int64_t rank : local.ranks()) {
+    clique->try_emplace(rank, *nccl, gpus[rank - local.first], id, rank, devices);
+  }
+  return clique;
+}
+
+}  // namespace
+
+NcclRank::NcclRank(const Nccl& nccl, const Gpu& gpu, const Nccl::Id& id, int64_t rank,
+                   int64_t devices)
+    : nccl(nccl),
+      gpu(gpu),
+      id_(id),
+      rank_(static_cast<int>(rank)),
+      devices_(static_cast<int>(devices)) {
+  gpu.require("making a stream", [&](const CudaDriver& driver) {
+    return driver.create_stream(&stream, CudaDriver::kNonBlockingStream);
+  });
+  const auto create = [&](CudaDriver::Event& event) {
+    gpu.require("making an event", [&](const CudaDriver& driver) {
+      return driver.create_event(&event, CudaDriver::kUntimedEvent);
+    });
+  };
+  create(inputs_ready);
+  std::ranges::for_each(done, create);
+}
+
+NcclRank::~NcclRank() {
+  gpu.attempt([&](const CudaDriver& driver) {
+    for (CudaDriver::Event event : done) driver.destroy_event(event);
+    driver.destroy_event(inputs_ready);
+    return driver.destroy_stream(stream);
+  });
+}
+
+// NCCL takes the GPU from the thread's context.
+template <typename Call>
+void NcclRank::call_on_gpu(const Call& call) const {
+  gpu.require(kPlace, [&](const CudaDriver& /*driver*/) {
+    nccl.check(call());
+    return CudaDriver::kSuccess;
+  });
+}
+
+void NcclRank::await(Nccl::Comm comm, Watch& watch) const {
+  watch.poll([&] { return nccl.is_ready(comm); },
+             [&] { return Delay{fmt::format("rank {}", rank_), kPlace, "another rank"}; });
+}
+
+Nccl::Comm NcclRank::everyone(Watch& watch) {
+  if (everyone_ != nullptr) return everyone_;
+  Nccl::Config config;
+  call_on_gpu([&] { return nccl.init(&everyone_, devices_, id_, rank_, &config); });
+  await(everyone_, watch);
+  return everyone_;
+}
+
+Nccl::Comm NcclRank::group_among(const std::vector<Extents>& groups, Watch& watch) {
+  if (const auto found = groups_.find(groups); found != groups_.end()) return found->second;
+  Nccl::Comm parent = everyone(watch);
+  if (std::ssize(groups[0]) == devices_ && std::ranges::is_sorted(groups[0])) return parent;
+  int color = Nccl::kNoColor;
+  int key = 0;
+  for (int i = 0; i < std::ssize(groups); ++i) {
+    const auto member = std::ranges::find(groups[i], rank_);
+    if (member == groups[i].end()) continue;
+    color = i;
+    key = static_cast<int>(member - groups[i].begin());
+  }
+  // NCCL writes this later, from a thread of its own, and before the parent is ready again.
+  Nccl::Comm& part = groups_[groups];
+  Nccl::Config config;
+  call_on_gpu([&] { return nccl.split(parent, color, key, &part, &config); });
+  await(parent, watch);
+  if (part != nullptr) await(part, watch);
+  return part;
+}
+
+void NcclRank::abort() {
+  gpu.attempt([&](const CudaDriver& /*driver*/) {
+    // As a group: alone, one abort may wait for another communicator's kernel.
+    nccl.group_start();
+    if (everyone_ != nullptr) nccl.abort(std::exchange(everyone_, nullptr));
+    for (auto& [groups, part] : groups_) {
+      if (part != nullptr) nccl.abort(std::exchange(part, nullptr));
+    }
+    nccl.group_end();
+    return CudaDriver::kSuccess;
+  });
+}
+
+std::shared_ptr<NcclClique> nccl_clique(const std::vector<Gpu>& gpus, int64_t devices, World* world,
+                                        uint64_t generation, Watch& watch) {
+  // Never destroyed: at exit the driver may be gone already.
+  static auto& cliques =
+      *new std::map<std::pair<const CudaDriver*, int64_t>, std::shared_ptr<NcclClique>>;
+  static uint64_t current_generation = 0;
+  if (std::exchange(current_generation, generation) != generation) {
+    for (const auto& [key, clique] : std::exchange(cliques, {})) {
+      if (clique == nullptr) continue;
+      for (auto& [rank, share] : *clique) share.abort();
+    }
+  }
+  const std::pair key(gpus[0].driver, devices);
+  if (const auto found = cliques.find(key); found != cliques.end()) return found->second;
+  std::shared_ptr<NcclClique> made = make_clique(gpus, devices, world, watch);
+  return cliques[key] = std::move(made);
+}
+
+}  // namespace meshloom::runtime
