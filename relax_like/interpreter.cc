@@ -4,46 +4,19 @@
 #include <map>
 #include <numeric>
 
-#include "relax_like/op.h"
+#include "core/interrupt.h"
+#include "relax_like/builder.h"
+#include "relax_like/device_interpreter.h"
+#include "relax_like/live_values.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
-#include "relax_like/ops/extern.h"
 #include "relax_like/ops/manual.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/signature.h"
 #include "relax_like/spmd_reference.h"
-#include "runtime/extern_call.h"
-#include "tir/interpreter.h"
 
 namespace meshloom {
 namespace {
-
-// Runs the nodes of `function` with `step`, dropping each value after its last use.
-template <typename T, typename Step>
-std::vector<T> run_nodes(const Function& function, const std::vector<T>& arguments,
-                         const Step& step) {
-  std::vector<T> values(function.values.size());
-  std::vector<int> uses = function.use_counts();
-  const auto take = [&](const std::vector<Value>& list) {
-    std::vector<T> taken;
-    taken.reserve(list.size());
-    for (const Value v : list) taken.push_back(--uses[v] == 0 ? std::move(values[v]) : values[v]);
-    return taken;
-  };
-  for (size_t i = 0; i < arguments.size(); ++i) values[function.params[i].value] = arguments[i];
-  for (const Node& node : function.nodes) {
-    std::vector<T> results = located_at(node.location, [&] {
-      return in_op(*node.op, [&] { return step(OpCall::of(function, node), take(node.operands)); });
-    });
-    for (size_t i = 0; i < results.size(); ++i) values[node.results[i]] = std::move(results[i]);
-  }
-  return take(function.results);
-}
-
-const Function* body_of(const OpCall& call) {
-  if (&call.op == &kCall) return call.attr<FunctionPtr>("callee").get();
-  return &call.op == &kFusion || &call.op == &kLocal ? call.regions[0].get() : nullptr;
-}
 
 using Values = std::vector<Shards>;
 
@@ -51,23 +24,30 @@ using Values = std::vector<Shards>;
 // own, and where devices go different ways, the tensors of those that are away mean nothing.
 class Interpreter {
  public:
-  Interpreter(Bindings symbols, int64_t devices)
-      : symbols_(std::move(symbols)), devices_(devices), present_(devices) {
+  Interpreter(const Bindings& symbols, int64_t devices, Meetings& meetings)
+      : symbols_(symbols), devices_(devices), present_(devices), meetings_(meetings) {
     std::iota(present_.begin(), present_.end(), 0);
   }
 
   // Global ops see whole tensors, whatever their layout.
   std::vector<Tensor> run_entry(const Function& function, const std::vector<Tensor>& arguments) {
-    if (!function.global) {
-      return join_all(run_global(function, split_all(arguments, function.param_types())),
-                      function.types_of(function.results));
-    }
-    return join_all(run_per_device(function, split_all(arguments, function.global->params)),
-                    function.global->results);
+    const GlobalSignature global = global_types(function);
+    Values values = split_all(arguments, global.params);
+    if (global.grid) reshape_all(values, function.param_types(), {});
+    values = function.global ? run_per_device(function, values) : run_global(function, values);
+    if (global.grid) reshape_all(values, function.types_of(function.results), {1});
+    meetings_.check_all_received();
+    return join_all(values, global.results);
   }
 
  private:
-  enum class View : uint8_t { Global, PerDevice };
+  void reshape_all(Values& values, const std::vector<Type>& types, const Extents& before) const {
+    for (size_t i = 0; i < values.size(); ++i) {
+      Extents shape = evaluate(types[i].shape, symbols_);
+      shape.insert(shape.begin(), before.begin(), before.end());
+      for (Tensor& shard : values[i]) shard = shard.reshaped(shape);
+    }
+  }
 
   Values split_all(const std::vector<Tensor>& tensors, const std::vector<Type>& types) const {
     Values all;
@@ -129,18 +109,25 @@ class Interpreter {
   }
 
   Values run_global(const Function& function, const Values& arguments) {
-    return run_nodes(function, arguments, [&](const OpCall& call, const Values& in) {
-      if (&call.op == &kLocal) {
-        return call.has("over") ? run_manual(call, in) : run_per_device(*call.regions[0], in);
-      }
-      if (is_control_flow(call.op)) return run_control(call, in, View::Global);
-      if (const Function* body = body_of(call))
-        return enter(*body, in, call.operands, call.results);
-      if (per_device_twin(call.op) != nullptr) return between_instances(call, in);
-      return on_each_instance(
-          in, call.operands, call.results, [&](const auto& whole, int64_t rank) {
-            return is_layout_change(call.op) ? whole : compute(call, whole, rank);
-          });
+    LiveValues<Shards> values(function, arguments);
+    for (const Node& node : function.nodes) {
+      check_interrupt();
+      const auto run = [&] { return step(OpCall::of(function, node), values.take(node.operands)); };
+      values.define(node, located_at(node.location, [&] { return in_op(*node.op, run); }));
+    }
+    return values.take(function.results);
+  }
+
+  Values step(const OpCall& call, const Values& in) {
+    if (&call.op == &kLocal) {
+      return call.has("over") ? run_manual(call, in) : run_per_device(*call.regions[0], in);
+    }
+    if (&call.op == &kCase) return run_case(call, in);
+    if (is_loop(call.op)) return run_loop(call, in);
+    if (const Function* body = body_of(call)) return enter(*body, in, call.operands, call.results);
+    if (per_device_twin(call.op) != nullptr) return between_instances(call, in);
+    return on_each_instance(in, call.operands, call.results, [&](const auto& whole, int64_t rank) {
+      return is_layout_change(call.op) ? whole : compute(call, whole, symbols_, rank);
     });
   }
 
@@ -163,45 +150,16 @@ class Interpreter {
 
   // Each device exchanges the whole value of its instance.
   Values between_instances(const OpCall& call, const Values& in) const {
-    const OpCall whole{*per_device_twin(call.op),
-                       {call.operands[0].plain()},
-                       call.attrs,
-                       {},
-                       {call.results[0].plain()}};
-    return relaid(communicate(whole, relaid(in, call.operands, whole.operands)), whole.results,
-                  call.results);
+    Builder builder("");
+    const Value whole = builder.param("", call.operands[0].plain());
+    const FunctionPtr body =
+        builder.finish(builder.add(*per_device_twin(call.op), {whole}, call.attrs));
+    return relaid(run_per_device(*body, relaid(in, call.operands, body->param_types())),
+                  body->types_of(body->results), call.results);
   }
 
-  Values communicate(const OpCall& call, const Values& in) const {
-    const runtime::Collective collective = collective_of(call);
-    const auto is_here = [&](int64_t rank) { return std::ranges::binary_search(present_, rank); };
-    for (const Extents& group : collective.groups) {
-      if (std::ranges::any_of(group, is_here) && !std::ranges::all_of(group, is_here)) {
-        fail("the devices have taken different ways, so they cannot meet here");
-      }
-    }
-    return {exchange(collective, in[0], evaluate(call.results[0].shape, symbols_))};
-  }
-
-  // All devices run each op before any runs the next, so a collective is a plain function.
-  Values run_per_device(const Function& function, const Values& arguments) {
-    return run_nodes(function, arguments, [&](const OpCall& call, const Values& in) {
-      if (const Function* body = body_of(call)) return run_per_device(*body, in);
-      if (is_control_flow(call.op)) return run_control(call, in, View::PerDevice);
-      if (is_collective(call.op)) return communicate(call, in);
-      Values out(call.results.size());
-      for (const int64_t rank : present_) {
-        std::vector<Tensor> operands;
-        operands.reserve(in.size());
-        for (const Shards& shards : in) operands.push_back(shards[rank]);
-        const std::vector<Tensor> made = compute(call, operands, rank);
-        for (size_t i = 0; i < made.size(); ++i) {
-          out[i].resize(devices_, made[i]);
-          out[i][rank] = made[i];
-        }
-      }
-      return out;
-    });
+  Values run_per_device(const Function& function, const Values& arguments) const {
+    return run_on_devices(function, arguments, present_, symbols_, meetings_);
   }
 
   Interpreter among(Extents ranks) const {
@@ -210,17 +168,7 @@ class Interpreter {
     return fewer;
   }
 
-  Values run_region(const Function& region, const OpCall& call, const Values& state,
-                    const std::vector<Type>& wanted, View view) {
-    return view == View::PerDevice ? run_per_device(region, state)
-                                   : enter(region, state, call.operands, wanted);
-  }
-
-  Values run_control(const OpCall& call, const Values& in, View view) const {
-    return &call.op == &kCase ? run_case(call, in, view) : run_loop(call, in, view);
-  }
-
-  Values run_case(const OpCall& call, const Values& in, View view) const {
+  Values run_case(const OpCall& call, const Values& in) const {
     const Shards index = relaid({in[0]}, {call.operands[0]}, {call.operands[0].plain()})[0];
     std::map<uint64_t, Extents> branches;
     for (const int64_t rank : present_) {
@@ -229,55 +177,35 @@ class Interpreter {
     }
     Values out;
     for (const auto& [branch, ranks] : branches) {
-      merge(out, among(ranks).run_region(*call.regions[branch], call, in, call.results, view),
-            ranks);
+      merge(out, among(ranks).enter(*call.regions[branch], in, call.operands, call.results), ranks);
     }
     return out;
   }
 
-  Values run_loop(const OpCall& call, Values state, View view) const {
+  Values run_loop(const OpCall& call, Values state) const {
     Interpreter looping = *this;
     const int64_t count = call.has("count") ? call.attr<SymInt>("count").evaluate(symbols_) : 0;
     for (int64_t trip = 0; &call.op == &kWhile || trip < count; ++trip) {
+      check_interrupt();
       if (&call.op == &kWhile) {
         const Shards goes_on =
-            looping.run_region(*call.regions[0], call, state, {{DType::Bool}}, view)[0];
+            looping.enter(*call.regions[0], state, call.operands, {{DType::Bool}})[0];
         std::erase_if(looping.present_,
                       [&](int64_t rank) { return goes_on[rank].at(0).to_int() == 0; });
         if (looping.present_.empty()) break;
       }
-      merge(state, looping.run_region(*call.regions.back(), call, state, call.operands, view),
+      merge(state, looping.enter(*call.regions.back(), state, call.operands, call.operands),
             looping.present_);
     }
     state.resize(call.results.size());
     return relaid(state, call.operands, call.results);
   }
 
-  std::vector<Tensor> compute(const OpCall& call, const std::vector<Tensor>& operands,
-                              int64_t rank) {
-    if (&call.op == &kConstant) return {call.attr<Tensor>("value")};
-    if (&call.op == &kReshape)
-      return {operands[0].reshaped(evaluate(call.results[0].shape, symbols_))};
-    if (&call.op == &kCallExtern) {
-      std::vector<Tensor> inputs;
-      for (const Tensor& operand : operands) inputs.push_back(operand.clone());
-      std::vector<Tensor> outputs;
-      for (const Type& type : call.results) {
-        outputs.emplace_back(type.dtype, evaluate(type.shape, symbols_));
-      }
-      runtime::call_extern(call.attr<std::string>("function"), inputs, outputs);
-      return outputs;
-    }
-    const tir::KernelPtr kernel = kernel_of(call);
-    ensure(kernel != nullptr, "an op that is not structural has a kernel");
-    symbols_[kRank] = rank;
-    return tir::interpret(*kernel, operands, symbols_);
-  }
-
-  Bindings symbols_;
+  const Bindings& symbols_;
   int64_t devices_;
   Extents present_;             // the devices that have come this way, in order
   runtime::DeviceAxes manual_;  // of the partly manual code that is being run
+  Meetings& meetings_;
 };
 
 }  // namespace
@@ -286,8 +214,9 @@ std::vector<Tensor> interpret(const Module& module, const std::vector<Tensor>& a
   std::vector<runtime::ArgumentType> types;
   types.reserve(arguments.size());
   for (const Tensor& argument : arguments) types.push_back({argument.dtype(), argument.shape()});
-  return Interpreter(signature_of(module).bind(types), module.devices())
-      .run_entry(module.entry(), arguments);
+  const Bindings symbols = signature_of(module).bind(types);
+  Meetings meetings(module.devices());
+  return Interpreter(symbols, module.devices(), meetings).run_entry(module.entry(), arguments);
 }
 
 }  // namespace meshloom

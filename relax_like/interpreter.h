@@ -8,7 +8,8 @@
 namespace meshloom {
 
 // Runs the entry function on global tensors. A DTensor is held as one shard or partial value for
-// each device, with NaN or all bits set in its padding.
+// each device, with NaN or all bits set in its padding. A function that is written for each device
+// takes and gives stacks.
 std::vector<Tensor> interpret(const Module& module, const std::vector<Tensor>& arguments);
 
 }  // namespace meshloom

@@ -39,6 +39,17 @@ std::optional<Axes> guess_axes(const Mesh& mesh, const Extents& group) {
   return axes;
 }
 
+// Whether the same lists recur at each position along `axis`.
+bool repeats_along(const std::set<Extents>& lists, const Axis& axis) {
+  const auto position = [&](int64_t rank) { return rank / axis.stride % axis.size; };
+  return std::ranges::all_of(lists, [&](Extents list) {
+    const int64_t here = position(list[0]);
+    if (std::ranges::count(list, here, position) != std::ssize(list)) return false;
+    for (int64_t& rank : list) rank += ((here + 1) % axis.size - here) * axis.stride;
+    return lists.contains(list);
+  });
+}
+
 }  // namespace
 
 Extents device_ids_of(const Mesh& mesh) {
@@ -79,14 +90,33 @@ std::optional<Axes> axes_along(const Mesh& mesh, const std::vector<Extents>& gro
   return std::ranges::all_of(groups, fits) ? axes : std::nullopt;
 }
 
+std::vector<Extents> groups_along(const Mesh& mesh, const Axes& axes) {
+  const runtime::DeviceAxes along = device_axes(axes);
+  std::vector<Extents> groups;
+  for (int64_t rank = 0; rank < mesh.devices(); ++rank) {
+    if (runtime::coordinate(along, rank) == 0) groups.push_back(runtime::group_of(along, rank));
+  }
+  return groups;
+}
+
+Positions positions_of(const Mesh& mesh, const std::vector<Extents>& lists) {
+  const std::set<Extents> all(lists.begin(), lists.end());
+  Axes axes = axes_of(mesh);
+  std::erase_if(axes, [&](const Axis& axis) { return repeats_along(all, axis); });
+  const runtime::DeviceAxes along = device_axes(axes);
+  std::set<Extents> rows;
+  for (Extents list : all) {
+    for (int64_t& rank : list) rank = runtime::coordinate(along, rank);
+    rows.insert(std::move(list));
+  }
+  return {std::move(axes), {rows.begin(), rows.end()}};
+}
+
 std::optional<Axes> same_axis_on(const Mesh& to, const Mesh& from, const Axis& axis) {
   const std::optional<Extents> ranks = ranks_of(to, device_ids_of(from));
   if (!ranks) return std::nullopt;
-  const runtime::DeviceAxes along = device_axes({axis});
-  std::vector<Extents> groups;
-  for (int64_t rank = 0; rank < from.devices(); ++rank) {
-    if (runtime::coordinate(along, rank) != 0) continue;
-    Extents& group = groups.emplace_back(runtime::group_of(along, rank));
+  std::vector<Extents> groups = groups_along(from, {axis});
+  for (Extents& group : groups) {
     for (int64_t& member : group) member = (*ranks)[member];
   }
   return axes_along(to, groups);

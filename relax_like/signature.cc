@@ -7,6 +7,7 @@
 #include "relax_like/op.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/structural.h"
+#include "relax_like/rank_groups.h"
 
 namespace meshloom {
 namespace {
@@ -15,29 +16,42 @@ struct RequirementFinder {
   Facts facts;
   std::vector<Requirement> found;
   bool is_partitioned;
-  std::set<const Function*> visited;
+  std::set<std::pair<const Function*, int64_t>> visited;
 
-  // The partitioner keeps the offsets of its own per-device code in range.
-  void visit(const Function& function) {
-    if (function.global || !visited.insert(&function).second) return;
+  // The partitioner keeps the offsets of its own per-device code in range. The first `ranks`
+  // devices are known to run all of `function`.
+  void visit(const Function& function, int64_t ranks) {
+    if (function.global && !function.global->grid) return;
+    if (!visited.emplace(&function, ranks).second) return;
     for (const Node& node : function.nodes) {
-      if (node.op == &kCall) visit(*std::get<FunctionPtr>(node.attrs.at("callee")));
+      if (node.op == &kCall) visit(*std::get<FunctionPtr>(node.attrs.at("callee")), ranks);
       if (node.op == &kFusion || has_bodies(node) || (node.op == &kLocal && !is_partitioned)) {
-        for (const FunctionPtr& region : node.regions) visit(*region);
+        for (const FunctionPtr& region : node.regions) visit(*region, has_bodies(node) ? 0 : ranks);
       }
       if (!node.op->bounds) continue;
-      for (Requirement& bound : node.op->bounds(OpCall::of(function, node))) {
-        const auto is_same = [&](const Requirement& known) {
-          return known.limit - known.value == bound.limit - bound.value;
-        };
-        if (bound.value.uses(kRank) || bound.limit.uses(kRank)) continue;
-        if (facts.proves_at_most(bound.value, bound.limit) || std::ranges::any_of(found, is_same)) {
+      for (const Requirement& bound : node.op->bounds(OpCall::of(function, node))) {
+        if (!bound.value.uses(kRank) && !bound.limit.uses(kRank)) {
+          require(bound, node);
           continue;
         }
-        bound.what = Error(node.location, node.op->name + ": " + bound.what).what();
-        found.push_back(std::move(bound));
+        for (int64_t rank = 0; rank < ranks; ++rank) {
+          require({bound.value.substitute({{kRank, rank}}), bound.limit.substitute({{kRank, rank}}),
+                   fmt::format("on device {}, {}", rank, bound.what)},
+                  node);
+        }
       }
     }
+  }
+
+  void require(Requirement bound, const Node& node) {
+    const auto is_same = [&](const Requirement& known) {
+      return known.limit - known.value == bound.limit - bound.value;
+    };
+    if (facts.proves_at_most(bound.value, bound.limit) || std::ranges::any_of(found, is_same)) {
+      return;
+    }
+    bound.what = Error(node.location, node.op->name + ": " + bound.what).what();
+    found.push_back(std::move(bound));
   }
 };
 
@@ -52,17 +66,38 @@ runtime::TensorSpec spec_of(std::string name, const Type& type, int64_t devices)
 std::vector<Requirement> requirements_of(const Module& module) {
   RequirementFinder finder{Facts(module.symbols, module.devices()), module.requirements,
                            module.has_run("PropagateSharding")};
-  for (const FunctionPtr& function : module.functions) finder.visit(*function);
+  for (const FunctionPtr& function : module.functions) {
+    finder.visit(*function, function->global ? module.devices() : 0);
+  }
   return finder.found;
+}
+
+GlobalSignature global_types(const Function& function) {
+  if (function.global && !function.global->grid) return *function.global;
+  GlobalSignature global{function.param_types(), function.types_of(function.results)};
+  if (!function.global) return global;
+  global.grid = function.global->grid;
+  const auto mesh = std::make_shared<const Mesh>(*global.grid);
+  for (std::vector<Type>* types : {&global.params, &global.results}) {
+    for (Type& type : *types) type = stack_of(type, mesh);
+  }
+  return global;
+}
+
+Type stack_of(Type type, const MeshPtr& mesh) {
+  type.shape.insert(type.shape.begin(), mesh->devices());
+  type.sharding = Sharding::replicated(mesh, type.rank());
+  type.sharding->dims[0].axes = axes_of(*mesh);
+  return type;
 }
 
 runtime::Signature signature_of(const Module& module) {
   const Function& entry = module.entry();
-  const GlobalSignature global =
-      entry.global.value_or(GlobalSignature{entry.param_types(), entry.types_of(entry.results)});
+  const GlobalSignature global = global_types(entry);
   runtime::Signature signature{.devices = module.devices(),
                                .symbols = module.symbols,
-                               .requirements = requirements_of(module)};
+                               .requirements = requirements_of(module),
+                               .per_device = global.grid.has_value()};
   for (size_t i = 0; i < global.params.size(); ++i) {
     const Param& param = entry.params[i];
     signature.params.push_back(

@@ -26,9 +26,37 @@ Tensor reduce_all(Reducer reducer, const std::vector<Tensor>& parts) {
   return result;
 }
 
-void copy_chunk(const Tensor& from, int64_t source, const Tensor& to, int64_t target,
-                int64_t bytes) {
-  std::copy_n(from.data() + source * bytes, bytes, to.data() + target * bytes);
+// Calls `copy` with each run of memory of `part` and its place in `whole`, which is made of such
+// parts along `dim`.
+template <typename Copy>
+void pair_runs(const Tensor& whole, const Tensor& part, int64_t index, int64_t dim,
+               const Copy& copy) {
+  if (part.size() == 0) return;
+  const int64_t runs = element_count({part.shape().begin(), part.shape().begin() + dim});
+  const int64_t bytes = part.bytes() / runs;
+  for (int64_t i = 0; i < runs; ++i) {
+    copy(whole.data() + i * (whole.bytes() / runs) + index * bytes, part.data() + i * bytes, bytes);
+  }
+}
+
+Tensor part_of(const Tensor& whole, int64_t index, int64_t count, int64_t dim) {
+  Extents shape = whole.shape();
+  shape[dim] /= count;
+  Tensor part(whole.dtype(), shape);
+  pair_runs(whole, part, index, dim,
+            [](std::byte* from, std::byte* to, int64_t bytes) { std::copy_n(from, bytes, to); });
+  return part;
+}
+
+Tensor concatenated(const Shards& parts, int64_t dim) {
+  Extents shape = parts[0].shape();
+  shape[dim] *= std::ssize(parts);
+  Tensor whole(parts[0].dtype(), shape);
+  for (int64_t i = 0; i < std::ssize(parts); ++i) {
+    pair_runs(whole, parts[i], i, dim,
+              [](std::byte* to, std::byte* from, int64_t bytes) { std::copy_n(from, bytes, to); });
+  }
+  return whole;
 }
 
 }  // namespace
@@ -69,37 +97,24 @@ Tensor join_shards(const Shards& shards, const Sharding& sharding, const Extents
   return parts.size() == 1 ? parts[0] : reduce_all(sharding.reducer, parts);
 }
 
-Shards exchange(const runtime::Collective& collective, const Shards& inputs, const Extents& shape) {
+Shards exchange(const runtime::Collective& collective, const Shards& group, int64_t cut,
+                int64_t joined) {
   using enum runtime::Collective::Kind;
-  Shards outputs(inputs.size(), Tensor::filled({collective.dtype, 0}, shape));
-  for (const Extents& ranks : collective.groups) {
-    std::vector<Tensor> group;
-    for (const int64_t rank : ranks) group.push_back(inputs[rank]);
-    const int64_t members = std::ssize(group);
-    const Tensor total =
-        runtime::reduces(collective.kind) ? reduce_all(collective.reducer, group) : group[0];
-    for (int64_t me = 0; me < members; ++me) {
-      Tensor& out = outputs[ranks[me]];
-      switch (collective.kind) {
-        case AllReduce:
-        case Broadcast: out = total; break;
-        case Reduce: out = me == 0 ? total : out; break;
-        case Permute: out = me == 1 ? total : out; break;
-        case ReduceScatter:
-          out = out.clone();
-          copy_chunk(total, me, out, 0, out.bytes());
-          break;
-        case AllGather:
-        case AllToAll:
-          out = out.clone();
-          for (int64_t i = 0; i < members; ++i) {
-            copy_chunk(group[i], collective.kind == AllToAll ? me : 0, out, i,
-                       out.bytes() / members);
-          }
-          break;
-        case Send:
-        case Receive: broken("a send and its receive are no exchange");
-      }
+  ensure(!runtime::is_in_pairs(collective.kind), "an exchange is among a group");
+  const int64_t members = std::ssize(group);
+  const Tensor common = runtime::reduces(collective.kind) ? reduce_all(collective.reducer, group)
+                        : collective.kind == AllGather    ? concatenated(group, joined)
+                                                          : group[0];
+  Shards outputs(members, common);
+  for (int64_t me = 0; me < members; ++me) {
+    if (collective.kind == Reduce && me > 0) {
+      outputs[me] = Tensor::filled({common.dtype(), 0}, common.shape());
+    } else if (collective.kind == ReduceScatter) {
+      outputs[me] = part_of(common, me, members, cut);
+    } else if (collective.kind == AllToAll) {
+      Shards parts;
+      for (const Tensor& given : group) parts.push_back(part_of(given, me, members, cut));
+      outputs[me] = concatenated(parts, joined);
     }
   }
   return outputs;

@@ -80,6 +80,8 @@ class Analysis {
     return done_[{&function, params}] = of(function.results);
   }
 
+  bool communicates_apart() const { return apart_; }
+
  private:
   bool differs(const SymInt& formula) const {
     if (!formula.uses(kRank)) return false;
@@ -96,15 +98,21 @@ class Analysis {
     if (node.op == &kLocal) return results(*node.regions[0], operands);
     if (is_loop(*node.op)) return loop(node, operands);
     if (node.op == &kCase) {
+      apart_ = apart_ || (operands[0] && communicates(node));
       Flags made(node.results.size(), operands[0]);
       for (const FunctionPtr& branch : node.regions) include(made, results(*branch, operands));
       return made;
     }
+    if (node.op == &kSend || node.op == &kReceive) return Flags(node.results.size(), true);
     if (const OpDef* op = is_collective(*node.op) ? node.op : per_device_twin(*node.op)) {
       const Axes& over = std::get<Sharding>(node.attrs.at("over")).dims[0].axes;
-      const bool gives_all_the_same = op == &kAllReduce || op == &kAllGather;
-      return {gives_all_the_same ? operands[0] && std::ranges::count(over, axis_) == 0
-                                 : operands[0] || conflicts(over, axis_)};
+      const bool gives_all_the_same =
+          (op == &kAllReduce || op == &kAllGather || op == &kCollectiveBroadcast) &&
+          !node.attrs.contains("groups");
+      // The other members of an ordered collective may bring values that are not seen here.
+      const bool given = operands[0] || node.attrs.contains("ordered");
+      return {gives_all_the_same ? given && std::ranges::count(over, axis_) == 0
+                                 : given || conflicts(over, axis_)};
     }
     const bool asks =
         node.op == &kCallTir && uses_rank(*std::get<tir::KernelPtr>(node.attrs.at("kernel")));
@@ -112,16 +120,19 @@ class Analysis {
   }
 
   Flags loop(const Node& node, Flags state) {
-    for (Flags before; before != state;) {
+    Flags before;
+    do {
       before = state;
       include(state, results(*node.regions.back(), before));
-    }
+    } while (before != state);
     const bool ends_apart = node.op == &kWhile && results(*node.regions[0], state)[0];
+    apart_ = apart_ || (ends_apart && communicates(node));
     return ends_apart ? Flags(state.size(), true) : state;
   }
 
   const Mesh& mesh_;
   const Axis& axis_;
+  bool apart_ = false;
   std::map<std::pair<const Function*, Flags>, Flags> done_;
 };
 
@@ -130,6 +141,13 @@ class Analysis {
 std::vector<bool> varying_results(const Function& function, const std::vector<bool>& params,
                                   const Mesh& mesh, const Axis& axis) {
   return Analysis(mesh, axis).results(function, params);
+}
+
+bool communicates_apart(const Function& function, const std::vector<bool>& params, const Mesh& mesh,
+                        const Axis& axis) {
+  Analysis analysis(mesh, axis);
+  analysis.results(function, params);
+  return analysis.communicates_apart();
 }
 
 }  // namespace meshloom

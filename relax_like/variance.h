@@ -11,4 +11,8 @@ namespace meshloom {
 std::vector<bool> varying_results(const Function& function, const std::vector<bool>& params,
                                   const Mesh& mesh, const Axis& axis);
 
+// Whether the devices may go different ways through a branch or a loop that holds a collective.
+bool communicates_apart(const Function& function, const std::vector<bool>& params, const Mesh& mesh,
+                        const Axis& axis);
+
 }  // namespace meshloom

@@ -111,18 +111,16 @@ class Verifier {
     }
   }
 
-  void check_mesh_of(const Sharding& sharding) const {
-    const auto is_it = [&](const MeshPtr& m) { return m == sharding.mesh || *m == *sharding.mesh; };
-    if (std::ranges::none_of(module_.meshes, is_it)) {
-      fail("mesh @{} is not defined", sharding.mesh->name);
-    }
+  void check(const Mesh& mesh) const {
+    const auto is_it = [&](const MeshPtr& known) { return known.get() == &mesh || *known == mesh; };
+    if (std::ranges::none_of(module_.meshes, is_it)) fail("mesh @{} is not defined", mesh.name);
   }
 
   void check(const Type& type, const View& view) const {
     check_type(type);
     check_uses(type.shape, false);
     if (type.sharding) {
-      check_mesh_of(*type.sharding);
+      check(*type.sharding->mesh);
       if (view.is_per_device) fail("{} has a sharding, but is in per-device code", type);
       if (view.manual) check_manual_mesh(*type.sharding, view);
       if (view.manual && !part_along(*type.sharding, view.manual_axes()).is_replicated()) {
@@ -142,6 +140,7 @@ class Verifier {
     }
     check(function, function.global ? kPerDevice : kGlobal);
     if (!function.global) return;
+    if (function.global->grid) return check(*function.global->grid);
     const auto check_shards = [&](const std::vector<Type>& global, const std::vector<Type>& local) {
       for (const Type& type : global) check(type, kGlobal);
       if (!std::ranges::equal(global, local, {}, &Type::shard)) {
@@ -150,6 +149,13 @@ class Verifier {
     };
     check_shards(function.global->params, function.param_types());
     check_shards(function.global->results, function.types_of(function.results));
+  }
+
+  void check_inner(const Function& function, const View& view) {
+    if (function.global && function.global->grid && !view.is_per_device) {
+      fail("@{} is written for each device, so only per-device code may call it", function.name);
+    }
+    check(function, view);
   }
 
   void check(const Function& function, const View& view) {
@@ -176,28 +182,32 @@ class Verifier {
   void check(const OpCall& call, const View& view) {
     if (infer_types(call) != call.results) fail("{}: a result has lost its sharding", call.op.name);
     in_op(call.op, [&] {
-      if (is_collective(call.op) && !view.is_per_device &&
-          (call.operands.empty() || !call.operands[0].sharding)) {
-        fail("its operand must have a sharding, outside per-device code");
+      if (is_collective(call.op) && !view.is_per_device) {
+        if (!is_layout_change(call.op)) fail("it belongs in per-device code");
+        if (!call.operands[0].sharding) {
+          fail("its operand must have a sharding, outside per-device code");
+        }
       }
       if (per_device_twin(call.op) != nullptr) check_between_instances(call, view);
       for (const auto& [name, attr] : call.attrs) check(attr, view);
     });
     for (const FunctionPtr& region : call.regions) {
-      check(*region, in_op(call.op, [&] { return view_inside(call, view); }));
+      check_inner(*region, in_op(call.op, [&] { return view_inside(call, view); }));
     }
   }
 
   void check(const Attr& attr, const View& view) {
     if (const auto* value = std::get_if<SymInt>(&attr)) check_uses({*value}, false);
     if (const auto* list = std::get_if<Shape>(&attr)) check_uses(*list, view.is_per_device);
-    if (const auto* sharding = std::get_if<Sharding>(&attr)) check_mesh_of(*sharding);
+    if (const auto* sharding = std::get_if<Sharding>(&attr)) check(*sharding->mesh);
     if (const auto* kernel = std::get_if<tir::KernelPtr>(&attr)) {
       if (checked_.insert(kernel->get()).second) tir::verify(**kernel, module_.symbols);
     }
     if (const auto* callee = std::get_if<FunctionPtr>(&attr)) {
       const std::string manual = view.manual ? view.manual->str() : "";
-      if (callees_.emplace(callee->get(), view.is_per_device, manual).second) check(**callee, view);
+      if (callees_.emplace(callee->get(), view.is_per_device, manual).second) {
+        check_inner(**callee, view);
+      }
     }
   }
 

@@ -42,17 +42,21 @@ Twins twins(const OpDef& collective, const std::string& name, std::vector<AttrSp
 
 const AttrSpec kDim{"dim", AttrKind::Int};
 const AttrSpec kReducer{"reducer", AttrKind::String, true};
+const AttrSpec kGroups{"groups", AttrKind::Tensor, true};
 
 const std::array kTwins{
-    twins(kAllReduce, "allreduce", {kReducer}),
-    twins(kAllGather, "allgather", {kDim}),
-    twins(kReduceScatter, "reduce_scatter", {kDim, kReducer}),
-    twins(kAllToAll, "all_to_all", {{"from", AttrKind::Int}, {"to", AttrKind::Int}}),
+    twins(kAllReduce, "allreduce", {kReducer, kGroups}),
+    twins(kAllGather, "allgather", {kDim, kGroups}),
+    twins(kReduceScatter, "reduce_scatter", {kDim, kReducer, kGroups}),
+    twins(kAllToAll, "all_to_all", {{"from", AttrKind::Int}, {"to", AttrKind::Int}, kGroups}),
     twins(kPermute, "permute", {{"sources", AttrKind::Ints}, {"targets", AttrKind::Ints}}),
+    twins(kCollectiveBroadcast, "broadcast", {kGroups}),
+    twins(kCollectiveReduce, "reduce", {kReducer, kGroups}),
 };
 
 const RegisterOps kRegister{&kTwins[0].manual, &kTwins[1].manual, &kTwins[2].manual,
-                            &kTwins[3].manual, &kTwins[4].manual};
+                            &kTwins[3].manual, &kTwins[4].manual, &kTwins[5].manual,
+                            &kTwins[6].manual};
 
 // `axes`, with each one cut where a sub-axis among `borders` begins or ends.
 Axes cut_at(const Axes& axes, const Axes& borders) {

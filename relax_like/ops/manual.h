@@ -13,8 +13,8 @@ Sharding part_across(Sharding layout, const Axes& axes);
 // unless the manual axes come first in each dimension and cut it evenly.
 Type inside_manual(const Type& outside, const Axes& manual);
 
-// Each ccl.* op has a twin, manual.*, which does between instances what that op does between
-// devices, and lets the other axes stay split. These give null for any other op.
+// Each collective but send and receive has a twin, manual.*, which does between instances what it
+// does between devices, and lets the other axes stay split. These give null for any other op.
 const OpDef* manual_twin(const OpDef& collective);
 const OpDef* per_device_twin(const OpDef& manual);
 

@@ -4,6 +4,7 @@
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/manual.h"
 #include "relax_like/ops/structural.h"
+#include "relax_like/stablehlo/ordering.h"
 #include "relax_like/stablehlo/scope.h"
 #include "relax_like/stablehlo/team.h"
 #include "relax_like/variance.h"
@@ -13,13 +14,34 @@ namespace {
 
 using Shardings = std::vector<std::optional<Sharding>>;
 
-Shardings shardings_of(const Conversion& c, std::string_view name, size_t count) {
+Shardings listed(const Conversion& c, std::string_view name) {
+  return c.has(name) ? c.scope.context().shardy.shardings(c.attribute(name)) : Shardings();
+}
+
+// One for each tensor among `types`. A token is listed too, but has no value here.
+Shardings shardings_of(const Conversion& c, std::string_view name, const std::vector<Token>& types,
+                       size_t count) {
   if (!c.has(name)) return Shardings(count);
-  Shardings shardings = c.scope.context().shardy.shardings(c.attribute(name));
+  Shardings shardings = listed(c, name);
+  if (shardings.size() == types.size()) {
+    for (int64_t i = std::ssize(types); i-- > 0;) {
+      if (types[i].text == "!") shardings.erase(shardings.begin() + i);
+    }
+  }
   if (shardings.size() != count) {
     fail("{}: expected {} {}, found {}", c.op.name, count, name, shardings.size());
   }
   return shardings;
+}
+
+Shardings in_shardings(const Conversion& c) {
+  std::vector<Token> types;
+  for (const ValueName& name : c.op.operands) types.push_back(c.scope.declared_type(name));
+  return shardings_of(c, "in_shardings", types, c.operands.size());
+}
+
+Shardings out_shardings(const Conversion& c) {
+  return shardings_of(c, "out_shardings", c.op.result_types, c.results.size());
 }
 
 FunctionPtr read_body(const Conversion& c, const Outlines& arguments) {
@@ -38,11 +60,9 @@ std::vector<Value> annotated(Builder& builder, std::vector<Value> values, const 
 }
 
 Results named_computation(const Conversion& c) {
-  const std::vector<Value> arguments =
-      annotated(c.builder, c.operands, shardings_of(c, "in_shardings", c.operands.size()));
+  const std::vector<Value> arguments = annotated(c.builder, c.operands, in_shardings(c));
   const FunctionPtr body = read_body(c, c.scope.outlines(c.operands));
-  return annotated(c.builder, c.builder.splice(*body, arguments),
-                   shardings_of(c, "out_shardings", c.results.size()));
+  return annotated(c.builder, c.builder.splice(*body, arguments), out_shardings(c));
 }
 
 class ManualComputation {
@@ -76,9 +96,12 @@ class ManualComputation {
     std::vector<Type> results = body->types_of(body->results);
     for (size_t i = 0; i < out.size(); ++i)
       results[i] = at_border(whole_of(results[i], out[i]), out[i]);
-    for (const Axis& axis : own_) {
-      body = agreeing(body, axis, c_.builder.function().types_of(operands), results);
+    const std::vector<Type> given = c_.builder.function().types_of(operands);
+    if (inside_.is_per_device()) {
+      body = ordered_if_apart(body, *inside_.mesh,
+                              [&](size_t i, const Axis& axis) { return varies(given[i], axis); });
     }
+    for (const Axis& axis : own_) body = agreeing(body, axis, given, results);
     Attrs attrs;
     if (!inside_.is_per_device()) attrs["over"] = group_over(inside_.mesh, own_);
     return c_.builder.add(kLocal, operands, std::move(attrs), std::move(results), {body});
@@ -121,16 +144,19 @@ class ManualComputation {
     return type.with(layout);
   }
 
+  // Of a tensor at the border. Nothing is known along the axes that were manual before.
+  bool varies(const Type& type, const Axis& axis) const {
+    return !conflicts(own_, axis) || !part_along(*type.sharding, {axis}).is_replicated();
+  }
+
   // `body`, with each result that is said to be replicated along `axis` made so, unless it provably
   // is already.
   FunctionPtr agreeing(const FunctionPtr& body, const Axis& axis, const std::vector<Type>& operands,
                        const std::vector<Type>& results) const {
-    const auto varies = [&](const Type& type) {
-      return !part_along(*type.sharding, {axis}).is_replicated();
-    };
-    if (axis.size == 1 || std::ranges::all_of(results, varies)) return body;
+    const auto differs = [&](const Type& type) { return varies(type, axis); };
+    if (axis.size == 1 || std::ranges::all_of(results, differs)) return body;
     std::vector<bool> params;
-    std::ranges::transform(operands, std::back_inserter(params), varies);
+    std::ranges::transform(operands, std::back_inserter(params), differs);
     const std::vector<bool> found = varying_results(*body, params, *inside_.mesh, axis);
 
     Builder builder(body->name, body->location);
@@ -140,12 +166,12 @@ class ManualComputation {
     }
     values = builder.splice(*body, values);
     for (size_t i = 0; i < values.size(); ++i) {
-      if (!found[i] || varies(results[i])) continue;
+      if (!found[i] || differs(results[i])) continue;
       const std::string reason = fmt::format(
           "result {} is declared replicated over {}, but may differ, so the first device's is "
           "taken",
           i, axis);
-      values[i] = Team(builder, inside_, {axis}, reason).broadcast(values[i], 0);
+      values[i] = Team(builder, inside_, {.axes = {axis}}, reason).broadcast(values[i]);
     }
     return builder.finish(values);
   }
@@ -158,11 +184,10 @@ class ManualComputation {
 
 // With no mesh to be found, as inside per-device code, nothing is left to be made manual.
 Results manual_computation(const Conversion& c) {
-  const Shardings in = shardings_of(c, "in_shardings", c.operands.size());
-  const Shardings out = shardings_of(c, "out_shardings", c.results.size());
-  for (const Shardings* shardings : {&in, &out}) {
-    for (const std::optional<Sharding>& sharding : *shardings) {
-      if (sharding) return ManualComputation(c, sharding->mesh).run(in, out);
+  for (const char* name : {"in_shardings", "out_shardings"}) {
+    for (const std::optional<Sharding>& sharding : listed(c, name)) {
+      if (!sharding) continue;
+      return ManualComputation(c, sharding->mesh).run(in_shardings(c), out_shardings(c));
     }
   }
   return named_computation(c);

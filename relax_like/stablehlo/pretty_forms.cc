@@ -43,12 +43,12 @@ std::string generic_name(std::string_view op, std::string_view keyword) {
 }
 
 // The region that `applies op` stands for. Its values take their names from the op's token.
-Region applied(const Token& op, const Token& type) {
+Region applied(const std::string& name, const Token& op, const Token& type) {
   const ValueName a{op, 0};
   const ValueName b{op, 1};
   const ValueName result{op, 2};
   return {.arguments = {{a, type}, {b, type}},
-          .operations = {{op.value(), op.location, {result}, {a, b}, {}, {}, {type}},
+          .operations = {{name, op.location, {result}, {a, b}, {}, {}, {type}},
                          {"stablehlo.return", op.location, {}, {result}}}};
 }
 
@@ -174,7 +174,7 @@ void SyntaxParser::pretty_reduce(Operation& op) {
   lexer_.expect("->");
   op.result_types = type_list();
   if (reducer && !operand_types.empty()) {
-    op.regions.push_back(applied(*reducer, operand_types.back()));
+    op.regions.push_back(applied(current_name(*reducer), *reducer, operand_types.back()));
     return;
   }
 

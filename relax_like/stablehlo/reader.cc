@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/warning.h"
+#include "relax_like/stablehlo/grid.h"
+#include "relax_like/stablehlo/ordering.h"
 #include "relax_like/stablehlo/scope.h"
 #include "relax_like/stablehlo/support.h"
 #include "relax_like/stablehlo/values.h"
@@ -40,13 +42,22 @@ void warn_of_platforms(const Func& entry) {
        "this was exported for several platforms, and is read as the first one's");
 }
 
+FunctionPtr for_each_device(const FunctionPtr& function, const Mesh& grid) {
+  Function copy = *ordered_if_apart(function, grid);
+  copy.global = GlobalSignature{.grid = grid};
+  return std::make_shared<const Function>(std::move(copy));
+}
+
 Module read_once(Lexer& lexer, const Program& program, Symbols& symbols) {
   Context context(lexer, program, symbols);
+  const std::optional<Manual> grid = partitioned_grid(context);
+  if (grid) context.shardy.manual = *grid;
   Module module;
   const Func& entry = entry_of(program);
   for (const Func& func : program.funcs) {
     if (&func == &entry || stands_alone(lexer, program, func)) {
-      module.functions.push_back(Scope::read_entry(context, func));
+      const FunctionPtr function = Scope::read_entry(context, func);
+      module.functions.push_back(grid ? for_each_device(function, *grid->mesh) : function);
     }
   }
   module.meshes = context.shardy.meshes();

@@ -1,40 +1,50 @@
 #include "relax_like/stablehlo/replica_groups.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "core/literal.h"
 #include "relax_like/rank_groups.h"
+#include "relax_like/stablehlo/grid.h"
 #include "relax_like/stablehlo/values.h"
 
 namespace meshloom::stablehlo {
 namespace {
 
-// `#stablehlo.channel_handle<handle = 1, type = 1>`
-bool has_channel(const Conversion& c) {
-  return c.has("channel_handle") && c.lexer.read_at(c.attribute("channel_handle"), [&] {
-    c.lexer.expect("#");
-    c.lexer.expect(Token::Kind::Word, "a channel handle");
-    for (const char* text : {"<", "handle", "="}) c.lexer.expect(text);
-    return parse_integer(c.lexer) > 0;
-  });
+// With 2 replicas by 3 partitions:
+enum class Strategy : uint8_t {
+  CrossReplica,              // [0, 1] is [0, 3], [1, 4] and [2, 5]
+  CrossPartition,            // [2, 0, 1] is [2, 0, 1] and [5, 3, 4]
+  CrossReplicaAndPartition,  // [0, 1] is [0, 3, 1, 4, 2, 5]
+  FlattenedIds,
+};
+
+Strategy strategy_of(const Conversion& c, bool has_global_ids) {
+  const bool are_global = has_flag(c.op, "use_global_device_ids");
+  if (are_global && !has_global_ids) fail("it does not take use_global_device_ids");
+  if (read_channel(c.lexer, c.op).handle <= 0) {
+    if (are_global) fail("use_global_device_ids needs a channel above 0");
+    return Strategy::CrossReplica;
+  }
+  return are_global       ? Strategy::FlattenedIds
+         : has_global_ids ? Strategy::CrossReplicaAndPartition
+                          : Strategy::CrossPartition;
 }
 
-// `dense<[[0, 1], [2, -1]]> : tensor<2x2xi64>`, without the -1 that pad short rows.
-std::vector<Extents> read_rows(const Conversion& c, std::string_view name) {
-  const Token& start = c.attribute(name);
-  if (start.text != "dense")
-    fail("{} that are not listed in a dense table are not supported", name);
-  const std::vector<Type> types = c.lexer.read_at(c.lexer.after(start), [&] {
-    c.lexer.skip_group();
-    c.lexer.expect(":");
-    return parse_leaves(c.lexer);
+// `dense<[[0, 1], [2, -1]]> : tensor<2x2xi64>`
+std::vector<Extents> read_table(Lexer& lexer, const Token& start, std::string_view name) {
+  if (start.text != "dense") fail("expected {} to be a dense table, found {}", name, start);
+  const std::vector<Type> types = lexer.read_at(lexer.after(start), [&] {
+    lexer.skip_group();
+    lexer.expect(":");
+    return parse_leaves(lexer);
   });
   if (types.size() != 1 || types[0].rank() != 2 || types[0].dtype != DType::I64 ||
       has_unknown_size(types[0])) {
     fail("expected {} to be a matrix of i64, found ({})", name, join(types));
   }
-  const Tensor table = c.lexer.read_at(start, [&] { return parse_dense(c.lexer, types[0]); });
+  const Tensor table = lexer.read_at(start, [&] { return parse_dense(lexer, types[0]); });
   const Extents shape = evaluate(types[0].shape, {});
   if (table.size() < element_count(shape) && element_count(shape) > 2) {
     fail("{} name one device throughout", name);
@@ -42,83 +52,171 @@ std::vector<Extents> read_rows(const Conversion& c, std::string_view name) {
   std::vector<Extents> rows;
   for (int64_t i = 0; i < element_count(shape); ++i) {
     if (i % shape[1] == 0) rows.emplace_back();
-    const int64_t id = table.at(i % table.size()).to_int();
-    if (id != -1) rows.back().push_back(id);
+    rows.back().push_back(table.at(i % table.size()).to_int());
   }
   return rows;
 }
 
-std::vector<Extents> as_ranks(std::vector<Extents> rows, const Mesh& mesh) {
-  for (Extents& row : rows) {
-    const std::optional<Extents> ranks = ranks_of(mesh, row);
-    if (!ranks) fail("[{}] are not all devices of @{}", join(row), mesh.name);
-    row = *ranks;
+// What the numbers in a table stand for.
+class Numbering {
+ public:
+  Numbering(const Manual& manual, Strategy strategy) : manual_(manual), strategy_(strategy) {
+    if (names_mesh_devices()) {
+      all_ = device_ids_of(*manual.mesh);
+      std::ranges::sort(all_);
+      return;
+    }
+    all_.resize(names_replicas()                       ? manual.replicas
+                : strategy == Strategy::CrossPartition ? manual.partitions()
+                                                       : manual.mesh->devices());
+    std::iota(all_.begin(), all_.end(), 0);
   }
-  return rows;
-}
 
-void expect_first_replica(const std::vector<Extents>& rows, size_t width) {
-  if (rows.empty() || rows == std::vector(1, Extents(width, 0))) return;
-  fail("it names replicas other than 0, but the devices of a mesh are partitions of one replica");
-}
+  const Extents& all() const { return all_; }
 
-using PairSet = std::set<std::pair<int64_t, int64_t>>;
+  const char* noun() const {
+    return names_replicas()                                              ? "replica"
+           : strategy_ == Strategy::FlattenedIds || names_mesh_devices() ? "device"
+                                                                         : "partition";
+  }
 
-// Whether the same pairs recur at each position along `axis`.
-bool repeats_along(const PairSet& pairs, const Axis& axis) {
-  const auto position = [&](int64_t rank) { return rank / axis.stride % axis.size; };
-  return std::ranges::all_of(pairs, [&](const auto& pair) {
-    const auto& [source, target] = pair;
-    const int64_t step = ((position(source) + 1) % axis.size - position(source)) * axis.stride;
-    return position(source) == position(target) && pairs.contains({source + step, target + step});
-  });
-}
+  void check(const Extents& row) const {
+    for (const int64_t id : row) {
+      if (std::ranges::binary_search(all_, id)) continue;
+      if (names_mesh_devices())
+        fail("[{}] are not all devices of @{}", join(row), manual_.mesh->name);
+      if (id < 0) fail("there is no {} {}", noun(), id);
+      fail("it names {} {}, but the program has only {}; {}", noun(), id, all_.size(), remedy());
+    }
+  }
+
+  std::vector<Extents> ranks_of(const std::vector<Extents>& rows) const {
+    std::vector<Extents> lists;
+    for (const Extents& row : rows) expand(row, lists);
+    if (manual_.origin != Manual::Origin::Shardy) return lists;
+    // The partitions are the devices of the mesh, in the order of their ids.
+    Extents ids = device_ids_of(*manual_.mesh);
+    std::ranges::sort(ids);
+    for (Extents& list : lists) {
+      for (int64_t& member : list) member = names_replicas() ? ids[member] : member;
+      list = *meshloom::ranks_of(*manual_.mesh, list);
+    }
+    return lists;
+  }
+
+ private:
+  bool names_replicas() const {
+    return strategy_ == Strategy::CrossReplica || strategy_ == Strategy::CrossReplicaAndPartition;
+  }
+
+  bool names_mesh_devices() const {
+    return manual_.origin == Manual::Origin::Shardy && !names_replicas();
+  }
+
+  const char* remedy() const {
+    switch (manual_.origin) {
+      case Manual::Origin::Shardy: return "the devices of a mesh are partitions of one replica";
+      case Manual::Origin::RunParallel: return "list more programs in interpreter.run_parallel";
+      case Manual::Origin::ModuleAttributes: break;
+    }
+    return names_replicas() ? "set the module's attribute mhlo.num_replicas"
+           : strategy_ == Strategy::CrossPartition
+               ? "set the module's attribute mhlo.num_partitions"
+               : "set the module's attribute mhlo.num_partitions or mhlo.num_replicas";
+  }
+
+  void expand(const Extents& row, std::vector<Extents>& lists) const {
+    const int64_t partitions = manual_.partitions();
+    if (strategy_ == Strategy::FlattenedIds) return lists.push_back(row);
+    for (int64_t i = 0; i < (names_replicas() ? partitions : manual_.replicas); ++i) {
+      if (i == 0 || strategy_ != Strategy::CrossReplicaAndPartition) lists.emplace_back();
+      for (const int64_t id : row) {
+        lists.back().push_back(names_replicas() ? id * partitions + i : i * partitions + id);
+      }
+    }
+  }
+
+  const Manual& manual_;
+  Strategy strategy_;
+  Extents all_;  // in order
+};
 
 }  // namespace
 
-std::vector<Extents> read_groups(const Conversion& c, const Mesh& mesh, bool has_global_ids) {
-  const std::vector<Extents> rows = read_rows(c, "replica_groups");
-  const bool are_global = has_global_ids && c.has("use_global_device_ids");
-  Extents everyone = device_ids_of(mesh);
-  std::ranges::sort(everyone);
-  if (!has_channel(c)) {
-    if (are_global) fail("use_global_device_ids needs a channel above 0");
-    expect_first_replica(rows, 1);
-    std::vector<Extents> alone;
-    for (int64_t rank = 0; rank < mesh.devices(); ++rank) alone.push_back({rank});
-    return alone;
-  }
-  const bool are_replicas = has_global_ids && !are_global;
-  if (are_replicas) expect_first_replica(rows, 1);
-  return as_ranks(are_replicas || rows.empty() ? std::vector(1, everyone) : rows, mesh);
+// Early versions of MHLO wrote a dictionary: `{handle = 1 : i64, type = 1 : i64}`.
+Channel read_channel(Lexer& lexer, const Operation& op) {
+  const Token* start = find_token(op.attributes, "channel_handle");
+  if (start == nullptr) return {};
+  return lexer.read_at(*start, [&] {
+    const bool is_structure = lexer.accept("#");
+    if (is_structure) lexer.expect(Token::Kind::Word, "a channel handle");
+    Channel channel;
+    lexer.list(is_structure ? "<" : "{", is_structure ? ">" : "}", [&] {
+      if (!lexer.at("handle") && !lexer.at("type")) lexer.expected("'handle' or 'type'");
+      int64_t& field = lexer.next().text == "handle" ? channel.handle : channel.type;
+      lexer.expect("=");
+      field = parse_integer(lexer);
+      if (lexer.accept(":")) lexer.expect(Token::Kind::Word, "an integer type");
+    });
+    return channel;
+  });
 }
 
-Pairs read_pairs(const Conversion& c, const Mesh& mesh) {
-  const std::vector<Extents> rows = read_rows(c, "source_target_pairs");
-  if (!has_channel(c)) {
-    expect_first_replica(rows, 2);
-    return {{}, Extents(rows.size(), 0), Extents(rows.size(), 0)};
+bool has_flag(const Operation& op, std::string_view name) {
+  const Token* value = find_token(op.attributes, name);
+  return value != nullptr && value->text != "false";
+}
+
+std::vector<Extents> read_groups(const Conversion& c, const GroupRules& rules) {
+  const Strategy strategy = strategy_of(c, rules.has_global_ids);
+  const Numbering numbering(manual_of(c), strategy);
+  const Token* start = find_token(c.op.attributes, "replica_groups");
+  if (start == nullptr) fail("expected the attribute replica_groups, found none");
+  std::vector<Extents> rows = start->text == "#" ? c.scope.context().shardy.groups(*start)
+                                                 : read_table(c.lexer, *start, "replica_groups");
+  if (rows.empty()) {
+    if (!rules.may_be_empty) fail("replica_groups may not be empty");
+    if (strategy == Strategy::FlattenedIds) fail("use_global_device_ids needs replica_groups");
+    rows = {numbering.all()};
   }
-  PairSet pairs;
+  std::set<int64_t> seen;
+  for (Extents& row : rows) {
+    std::erase(row, -1);  // these pad short rows
+    if (row.empty()) fail("one of the replica_groups is empty");
+    numbering.check(row);
+    for (const int64_t id : row) {
+      if (!seen.insert(id).second) fail("replica_groups name {} {} twice", numbering.noun(), id);
+    }
+    if (!rules.may_differ && row.size() != rows[0].size()) {
+      fail("the replica_groups [{}] and [{}] differ in size", join(rows[0]), join(row));
+    }
+  }
+  for (const int64_t id : numbering.all()) {
+    if (rules.may_leave_out || seen.contains(id)) continue;
+    fail("replica_groups leave out {} {}", numbering.noun(), id);
+  }
+  return numbering.ranks_of(rows);
+}
+
+std::vector<Extents> read_pairs(const Conversion& c) {
+  const Numbering numbering(manual_of(c), strategy_of(c, false));
+  const Token* start = find_token(c.op.attributes, "source_target_pairs");
+  if (start == nullptr) fail("expected the attribute source_target_pairs, found none");
+  const std::vector<Extents> rows = read_table(c.lexer, *start, "source_target_pairs");
   std::set<int64_t> sources;
   std::set<int64_t> targets;
-  for (const Extents& row : as_ranks(rows, mesh)) {
+  for (const Extents& row : rows) {
     if (row.size() != 2 || !sources.insert(row[0]).second || !targets.insert(row[1]).second) {
       fail("expected pairs of devices in which no source and no target repeats");
     }
-    pairs.emplace(row[0], row[1]);
+    numbering.check(row);
   }
-  Pairs found{axes_of(mesh)};
-  std::erase_if(found.axes, [&](const Axis& axis) { return repeats_along(pairs, axis); });
-  const runtime::DeviceAxes along = device_axes(found.axes);
-  PairSet seen;
-  for (const auto& [source, target] : pairs) {
-    const std::pair pair(runtime::coordinate(along, source), runtime::coordinate(along, target));
-    if (!seen.insert(pair).second) continue;
-    found.sources.push_back(pair.first);
-    found.targets.push_back(pair.second);
-  }
-  return found;
+  return numbering.ranks_of(rows);
+}
+
+bool has_pairs(Lexer& lexer, const Operation& op) {
+  const Token* start = find_token(op.attributes, "source_target_pairs");
+  return start != nullptr && !read_table(lexer, *start, "source_target_pairs").empty();
 }
 
 }  // namespace meshloom::stablehlo

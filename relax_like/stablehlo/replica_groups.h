@@ -1,5 +1,5 @@
-// Reads which devices a collective joins. The text names them by their ids, and here they are
-// ranks. The program is one replica, whose partitions are the devices of the mesh.
+// Reads which devices a collective joins. The text names replicas, partitions or both, and here
+// they are ranks: replica * partitions + partition.
 #pragma once
 
 #include <vector>
@@ -8,15 +8,29 @@
 
 namespace meshloom::stablehlo {
 
-// The attribute replica_groups. `has_global_ids` is for ops that may have use_global_device_ids.
-std::vector<Extents> read_groups(const Conversion& c, const Mesh& mesh, bool has_global_ids);
-
-// The attribute source_target_pairs, as positions along the fewest axes.
-struct Pairs {
-  Axes axes;
-  Extents sources;
-  Extents targets;
+// `#stablehlo.channel_handle<handle = 1, type = 1>`. Both are 0 if the op has none.
+struct Channel {
+  int64_t handle = 0;
+  int64_t type = 0;
 };
-Pairs read_pairs(const Conversion& c, const Mesh& mesh);
+Channel read_channel(Lexer& lexer, const Operation& op);
+
+// Whether the op has the attribute, other than as `false`.
+bool has_flag(const Operation& op, std::string_view name);
+
+// What the specification allows an op's groups.
+struct GroupRules {
+  bool has_global_ids = false;  // it takes use_global_device_ids
+  bool may_differ = false;      // in size
+  bool may_leave_out = false;   // devices
+  bool may_be_empty = true;     // for one group of all
+};
+
+// The attribute replica_groups, each group in its order.
+std::vector<Extents> read_groups(const Conversion& c, const GroupRules& rules);
+
+// The attribute source_target_pairs.
+std::vector<Extents> read_pairs(const Conversion& c);
+bool has_pairs(Lexer& lexer, const Operation& op);
 
 }  // namespace meshloom::stablehlo

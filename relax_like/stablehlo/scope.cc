@@ -89,23 +89,26 @@ Outlines Scope::outlines(const std::vector<Value>& values) const {
   return outlines;
 }
 
-std::vector<Value> Scope::call(const Token& name, const std::vector<Value>& operands) {
+FunctionPtr Scope::callee(const Token& name, Outlines arguments) {
   const Lexer::Nesting nesting(context_.lexer);
   const Func& func = context_.func(name);
-  Outlines arguments = outlines(operands);
   std::string variant = context_.shardy.manual.str();
   for (Outline& argument : arguments) {
     if (context_.symbols.empty()) argument.elements.reset();
     variant += fmt::format("{}({})", argument.type, join(argument.elements.value_or(Shape())));
   }
-  const FunctionPtr callee = context_.functions.variant(name, variant, [&] {
+  return context_.functions.variant(name, variant, [&] {
     Scope scope(context_, func.name.value(), func.name.location);
     scope.is_callee_ = true;
     scope.parameters(func.body, arguments);
     return scope.finish(func);
   });
-  std::vector<Value> results = builder_.add(kCall, operands, {{"callee", callee}});
-  const Outlines& given = context_.results.at(callee.get());
+}
+
+std::vector<Value> Scope::call(const Token& name, const std::vector<Value>& operands) {
+  const FunctionPtr function = callee(name, outlines(operands));
+  std::vector<Value> results = builder_.add(kCall, operands, {{"callee", function}});
+  const Outlines& given = context_.results.at(function.get());
   for (size_t i = 0; i < results.size(); ++i)
     results[i] = remembered(results[i], given[i].elements);
   return results;

@@ -55,6 +55,7 @@ class Scope {
   Token declared_type(const ValueName& name) { return named(name).type; }
 
   // A callee is read once for each list of shapes and sizes that it is given.
+  FunctionPtr callee(const Token& name, Outlines arguments);
   std::vector<Value> call(const Token& name, const std::vector<Value>& operands);
   // Without `arguments`, each region's arguments have their declared types.
   Regions regions(const Operation& op, const std::optional<Outlines>& arguments = {});

@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "core/literal.h"
+#include "relax_like/rank_groups.h"
 #include "relax_like/text/type_parser.h"
 
 namespace meshloom::stablehlo {
@@ -18,7 +20,12 @@ void open_attribute(Lexer& lexer, std::string_view name) {
 }  // namespace
 
 std::string Manual::str() const {
-  return fmt::format("{}[{}]{}", mesh ? spell(mesh->name) : "", join(axes), on_elements);
+  std::string text =
+      fmt::format("{}[{}]{}{}", mesh ? spell(mesh->name) : "", join(axes), on_elements, replicas);
+  for (const auto& [channel, ends] : channels) {
+    text += fmt::format("({}: {} to {})", channel, join(ends.senders), join(ends.receivers));
+  }
+  return text;
 }
 
 Shardy::Shardy(Lexer& lexer, const std::vector<NamedMesh>& meshes) : lexer_(lexer) {
@@ -55,6 +62,36 @@ Axes Shardy::axis_set(const Token& start, const Mesh& mesh) {
   });
 }
 
+std::vector<Extents> Shardy::groups(const Token& start) {
+  return lexer_.read_at(start, [&] {
+    lexer_.expect("#");
+    lexer_.expect(Kind::Word, "groups along the axes of a mesh");
+    for (const char* text : {"<", "mesh", "="}) lexer_.expect(text);
+    const MeshPtr mesh = parse_mesh_reference();
+    for (const char* text : {",", "axes", "="}) lexer_.expect(text);
+    Sharding along{mesh, {{}}};
+    lexer_.list("[", "]", [&] { along.dims[0].axes.push_back(parse_axis_reference(*mesh)); });
+    along.check(1);
+    const Extents ids = device_ids_of(*mesh);
+    std::vector<Extents> rows = groups_along(*mesh, along.dims[0].axes);
+    for (Extents& row : rows) {
+      for (int64_t& member : row) member = ids[member];
+    }
+    return rows;
+  });
+}
+
+Manual Shardy::grid(int64_t replicas, int64_t partitions, Manual::Origin origin) {
+  Mesh wanted{"grid", {{"replica", replicas}, {"partition", partitions}}};
+  wanted.check();
+  const MeshPtr mesh = meshes_.empty() ? add_unnamed(wanted) : meshes_[0];
+  if (device_ids_of(*mesh) != device_ids_of(wanted)) {
+    fail("{} replicas by {} partitions are not the {} devices of @{}, in their order", replicas,
+         partitions, mesh->devices(), mesh->name);
+  }
+  return {.mesh = mesh, .axes = axes_of(*mesh), .origin = origin, .replicas = replicas};
+}
+
 std::optional<Sharding> Shardy::open(size_t rank) const {
   if (meshes_.empty() || !manual.has_layouts()) return std::nullopt;
   return Sharding{manual.mesh ? manual.mesh : meshes_[0],
@@ -73,6 +110,15 @@ void Shardy::add(const MeshPtr& mesh) {
   if (!mesh->dims.empty()) meshes_.push_back(mesh);
 }
 
+// Its name is a hint.
+MeshPtr Shardy::add_unnamed(Mesh mesh) {
+  const std::string hint = mesh.name;
+  for (int i = 1; by_name_.contains(mesh.name); ++i) mesh.name = fmt::format("{}_{}", hint, i);
+  auto added = std::make_shared<const Mesh>(std::move(mesh));
+  add(added);
+  return added;
+}
+
 MeshPtr Shardy::parse_mesh_reference() {
   if (!lexer_.accept("mesh")) {
     const auto found = by_name_.find(lexer_.peek().value());
@@ -84,10 +130,7 @@ MeshPtr Shardy::parse_mesh_reference() {
   for (const auto& [name, known] : by_name_) {
     if (known->dims == mesh.dims && known->device_ids == mesh.device_ids) return known;
   }
-  for (int i = 1; by_name_.contains(mesh.name); ++i) mesh.name = fmt::format("mesh_{}", i);
-  auto added = std::make_shared<const Mesh>(std::move(mesh));
-  add(added);
-  return added;
+  return add_unnamed(std::move(mesh));
 }
 
 std::optional<Sharding> Shardy::parse_sharding() {
@@ -125,6 +168,25 @@ Axes Shardy::parse_axes(const Mesh& mesh) {
   Axes axes;
   lexer_.list("{", "}", [&] { axes.push_back(parse_axis(lexer_, mesh)); });
   return axes;
+}
+
+// `#stablehlo.axis_ref<name = "x", sub_axis_info = (1)2>` or `#sdy<axis_ref"x":(1)2>`
+Axis Shardy::parse_axis_reference(const Mesh& mesh) {
+  lexer_.expect("#");
+  lexer_.expect(Kind::Word, "an axis");
+  lexer_.expect("<");
+  if (!lexer_.accept("axis_ref")) {
+    for (const char* text : {"name", "="}) lexer_.expect(text);
+  }
+  Axis axis = parse_axis(lexer_, mesh);
+  if (lexer_.accept(",")) {
+    for (const char* text : {"sub_axis_info", "=", "("}) lexer_.expect(text);
+    const int64_t before = parse_integer(lexer_);
+    lexer_.expect(")");
+    axis = mesh.sub_axis(axis.name, before, parse_integer(lexer_));
+  }
+  lexer_.expect(">");
+  return axis;
 }
 
 // `, replicated={"x"}, unreduced=max{"y"}`

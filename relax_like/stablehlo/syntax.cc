@@ -149,6 +149,16 @@ Func SyntaxParser::generic_func(Operation op) {
   return func;
 }
 
+// StableHLO's ops come from MHLO. One that is not supported keeps the name under which it was met.
+std::string SyntaxParser::current_name(const Token& op) const {
+  const std::string name = op.value();
+  if (!name.starts_with("mhlo.")) return name;
+  const Operation renamed{.name = "stable" + name.substr(1)};
+  const bool is_known =
+      renamed.is_return() || renamed.name == kCustomCall || is_supported_(renamed.name);
+  return is_known ? renamed.name : name;
+}
+
 Operation SyntaxParser::operation() {
   // `%a, %b:2 = ...` defines %a, %b#0 and %b#1.
   std::vector<std::pair<Token, int64_t>> groups;
@@ -160,7 +170,7 @@ Operation SyntaxParser::operation() {
     lexer_.expect("=");
   }
   const Token name = lexer_.expect_name("an op");
-  Operation op{.name = name.value(), .location = name.location};
+  Operation op{.name = current_name(name), .location = name.location};
   if (op.name == "return" || op.name == "call") op.name = "func." + op.name;
   const bool generic = name.kind == Kind::String;
   const bool is_known =
@@ -265,6 +275,10 @@ void SyntaxParser::record(const Token& name, Attributes& attributes) {
   if (name.text == "called_computations" && lexer_.at("[")) {
     return lexer_.list("[", "]", [&] { attributes.emplace("called_computation", term()); });
   }
+  if (name.text == "programs" && lexer_.at("[")) {
+    attributes["programs"] = lexer_.peek();
+    return nested_terms();
+  }
   const Token value = term();
   attributes[name.value()] = value;
   if (value.text != "#" || !name.text.ends_with("dimension_numbers")) return;
@@ -296,6 +310,14 @@ Token SyntaxParser::term() {
     return found->second;
   }
   return start;
+}
+
+// Unlike term(), this notes the functions that lists mention.
+void SyntaxParser::nested_terms() {
+  const Lexer::Nesting nesting(lexer_);
+  if (lexer_.at("[")) return lexer_.list("[", "]", [&] { nested_terms(); });
+  term();
+  if (lexer_.accept(":")) term();
 }
 
 Token SyntaxParser::skip_location() { return lexer_.at("loc") ? term() : Token(); }

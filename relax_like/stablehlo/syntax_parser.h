@@ -26,6 +26,7 @@ class SyntaxParser {
   void declare_generic(Operation op, Program& program);
   Func generic_func(Operation op);
 
+  std::string current_name(const Token& op) const;
   Operation operation();
   void generic_form(Operation& op);
   void name_results(Operation& op, const std::vector<std::pair<Token, int64_t>>& groups);
@@ -39,6 +40,7 @@ class SyntaxParser {
   void entry(Attributes& attributes);
   void record(const Token& name, Attributes& attributes);
   Token term();  // skips a type or an attribute's value, and returns where it began
+  void nested_terms();
   Token skip_location();
 
   void pretty_form(Operation& op);

@@ -105,7 +105,8 @@ struct TypeReader {
     if (lexer.at("tensor")) return read_tensor();
     std::string name = lexer.accept("!") ? "!" : "";
     name += lexer.expect(Kind::Word, "a type").text;
-    if (name != "!stablehlo.token") unsupported.push_back("the type " + name);
+    if (name != "!stablehlo.token" && name != "!mhlo.token")
+      unsupported.push_back("the type " + name);
     if (lexer.at("<")) lexer.skip_group();
   }
 
@@ -122,7 +123,8 @@ struct TypeReader {
     Type type{.shape = located_at(where, [&] { return take_shape(rest); })};
     const std::optional<DType> dtype = element_type(rest);
     // A bound on a dimension says nothing about a program's values.
-    if (dtype && (!lexer.accept(",") || lexer.followed_by("stablehlo.bounds"))) {
+    if (dtype && (!lexer.accept(",") || lexer.followed_by("stablehlo.bounds") ||
+                  lexer.followed_by("mhlo.type_extensions"))) {
       if (!lexer.at("#") && !lexer.at(">")) lexer.expected("'>'");
       type.dtype = *dtype;
       leaves.push_back(std::move(type));

@@ -56,14 +56,24 @@ class FunctionParser {
  private:
   void signature(const NameCheck& check) {
     lexer_.list("(", ")", [&] { parameter(check); });
+    if (lexer_.accept("on")) global_ = GlobalSignature{.grid = grid()};
     if (lexer_.accept("->")) {
       result_types_ = lexer_.at("(") ? type_list(known_symbols_) : std::vector{type()};
     }
-    if (lexer_.accept("global")) {
+    if (!global_ && lexer_.accept("global")) {
       std::vector<Type> params = type_list(check);
       lexer_.expect("->");
       global_ = GlobalSignature{std::move(params), type_list(known_symbols_)};
     }
+  }
+
+  Mesh grid() {
+    const auto found = std::ranges::find(module_.meshes, lexer_.peek().value(), &Mesh::name);
+    if (!lexer_.at(Kind::Global) || found == module_.meshes.end()) {
+      lexer_.expected("a mesh of this module");
+    }
+    lexer_.next();
+    return **found;
   }
 
   void parameter(const NameCheck& check) {

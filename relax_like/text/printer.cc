@@ -119,7 +119,9 @@ class Printer {
                                    values.define(param.value), function.type_of(param.value)));
     }
     std::string text = parenthesize(params, used, indent);
-    if (const auto& global = function.global) {
+    if (const auto& global = function.global; global && global->grid) {
+      text += " on @" + spell(global->grid->name);
+    } else if (global) {
       text += "\n" + indent + "  global " + parenthesize(global->params, indent.size() + 9, indent);
       text += " -> (" + join(global->results) + ")";
     }

@@ -1,7 +1,7 @@
 """Runs StableHLO's own test files: `interpret/` and `testdata/` of a folder that you name.
 
 The `check.*` ops of a case are taken out of its text, and the values that they compare become its
-results. Cases for several processes are left out.
+results. A share of the cases for one device must pass, and every case for several.
 """
 
 import argparse
@@ -47,6 +47,10 @@ class Case(NamedTuple):
     name: str
     text: str
 
+    @property
+    def is_parallel(self):
+        return "interpreter.run_parallel" in self.text
+
 
 class Outcome(NamedTuple):
     verdict: str  # "passed", "passed by tolerance", "skipped" or "failed"
@@ -57,7 +61,7 @@ def cases_in(folder):
     for path in sorted([*folder.glob("interpret/*.mlir"), *folder.glob("testdata/*.mlir")]):
         parts = re.split(r"^// -----.*$", path.read_text(encoding="utf-8"), flags=re.MULTILINE)
         for index, text in enumerate(parts):
-            if "func.func" in text and "interpreter.run_parallel" not in text:
+            if "func.func" in text:
                 suffix = f":{index}" * (len(parts) > 1)
                 yield Case(f"{path.parent.name}/{path.stem}{suffix}", without_comments(text))
 
@@ -67,10 +71,12 @@ def without_comments(text):
 
 
 def one_of_each_op(cases):
-    """The first case in scope of each op, going by the names of the files."""
+    """The first case in scope of each op, going by the files' names, and all parallel ones."""
     chosen = {}
     for case in cases:
-        if not OUT_OF_SCOPE.search(case.text):
+        if case.is_parallel:
+            chosen[case.name] = case
+        elif not OUT_OF_SCOPE.search(case.text):
             chosen.setdefault(re.split(r":|_(?:b?float|u?int|bool)", case.name)[0], case)
     return list(chosen.values())
 
@@ -182,7 +188,9 @@ def main(arguments=None):
         counts = Counter()
         for case, outcome in run_all(chosen, target, options.jobs):
             counts[outcome.verdict] += 1
-            if outcome.verdict == "failed":
+            missed = case.is_parallel and not outcome.verdict.startswith("passed")
+            status |= missed
+            if outcome.verdict == "failed" or missed:
                 print(
                     f"{target}: {case.name}: {' '.join(outcome.detail.split())[:240]}", flush=True
                 )

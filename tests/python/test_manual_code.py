@@ -19,6 +19,7 @@ GROUPS = {
     "y_then_x": [[0, 4, 1, 5, 2, 6, 3, 7]],
     "major_half_of_y": [[0, 2], [1, 3], [4, 6], [5, 7]],
     "minor_half_then_x": [[2, 6, 3, 7], [0, 4, 1, 5]],
+    "along_no_axis": [[0, 3, 4, 7], [6, 2, 5, 1]],
 }
 EVERY_AXIS = '{"x", "y"}'
 
@@ -150,6 +151,7 @@ def exchange(op, n, first, second):
         ("y_then_x", 2, 1),
         ("major_half_of_y", 0, 2),
         ("minor_half_then_x", 1, 1),
+        ("along_no_axis", 2, 1),
     ],
 )
 def test_cuts_and_joins_any_dimension_in_the_order_of_the_group(op, name, first, second):
@@ -169,7 +171,10 @@ def test_a_transpose_that_moves_nothing_is_left_out(shape, transposes):
     body = collective(
         "all_gather", "%a", ALONG_Y, tensor(shape), tensor(made), "all_gather_dim = 1"
     )
-    assert ("transpose" in str(ml.parse(on_each_device(shape, made, "%b = " + body)))) == transposes
+    module = ml.parse(on_each_device(shape, made, "%b = " + body))
+    for stage in (P.Canonicalize, *STAGES):
+        module = stage()(module)
+    assert ("transpose" in str(module)) == transposes
 
 
 @pytest.mark.parametrize(
@@ -286,11 +291,9 @@ def test_only_some_groups_may_run_a_collective(control):
 
 def test_the_interpreter_tells_when_a_group_has_parted():
     body = f"{axis_index('i', 1, 2)} {BRANCH} %b = stablehlo.abs %looped : tensor<2xf32>"
-    exe = ml.compile(
-        ml.parse(on_each_device([2], [2], body, extra=TOTAL_OVER_Y), "p.mlir"), "interp"
-    )
-    with pytest.raises(ml.Error, match=r"^p.mlir:\d+:.* have taken different ways"):
-        exe(numbers(16))
+    module = ml.parse(on_each_device([2], [2], body, extra=TOTAL_OVER_Y), "p.mlir")
+    with pytest.raises(ml.Error, match=r"^p.mlir:\d+:.* device 1 waits in .* for device 0"):
+        ml.compile(module, "interp")(numbers(16))
 
 
 def plus_index(stride, size):
@@ -416,7 +419,7 @@ def test_a_program_for_one_device_needs_no_manual_computation():
         %b = stablehlo.add %t, %f : tensor<2xf32>
         return %b : tensor<2xf32> }} }}"""
     check(text, numbers(2), numbers(2))
-    with pytest.raises(ml.Error, match="its use outside"):
+    with pytest.raises(ml.Error, match="leave out device 1"):
         ml.parse(text.replace("= 1 : i32", "= 2 : i32"))
 
 
@@ -427,6 +430,76 @@ def test_partly_manual_code_knows_its_position():
     assert not check(manual_over_x([1, 4], [1, 4], body), x, x + np.array([[0], [1]]))[
         "collectives"
     ]
+
+
+SEND_ON = f""""stablehlo.send"(%a) {{{CHANNEL}, source_target_pairs = {table([[0, 4], [5, 1]])}}}
+  : (tensor<2xf32>) -> !stablehlo.token"""
+
+
+def test_a_message_and_its_token_go_from_one_computation_to_the_next():
+    layout, token = f"<@m, [{EVERY_AXIS}]>", "!stablehlo.token"
+    receive = SEND_ON.replace('send"(%a)', 'recv"(%u)').partition(" : (tensor<2xf32>)")[0]
+    body = f"""%t = sdy.manual_computation(%x) in_shardings=[{layout}] out_shardings=[<@m, []>]
+        manual_axes={EVERY_AXIS} (%a: tensor<2xf32>) {{
+        %s = {SEND_ON}
+        sdy.return %s : {token} }} : (tensor<16xf32>) -> {token}
+      %y = sdy.manual_computation(%t) in_shardings=[<@m, []>] out_shardings=[{layout}]
+        manual_axes={EVERY_AXIS} (%u: {token}) {{
+        %b, %v = {receive} : ({token}) -> (tensor<2xf32>, {token})
+        sdy.return %b : tensor<2xf32> }} : ({token}) -> tensor<16xf32>"""
+    x, expected = numbers(8, 2), np.zeros((8, 2))
+    expected[[4, 1]] = x[[0, 5]]
+    check(program(tensor([16]), tensor([16]), body), x.ravel(), expected.ravel())
+
+
+@pytest.mark.parametrize(
+    ("op", "groups", "action"),
+    [
+        ("all_gather", [[4, 0], [5, 1], [6, 2], [7, 3]], lambda a, b: [b, a, b, a]),
+        ("collective_broadcast", [[4, 0], [5, 1], [6, 2], [7, 3]], lambda a, b: [b, b]),
+        ("collective_broadcast", [[4], [5], [6], [7]], lambda a, b: [0 * a, b]),
+        ("collective_reduce", [[4, 0], [5, 1], [6, 2], [7, 3]], lambda a, b: [0 * a, a + b]),
+    ],
+)
+def test_partly_manual_code_takes_any_groups_of_its_instances(op, groups, action):
+    x = numbers(4, 8)
+    expected = np.concatenate(action(*np.split(x, 2)))
+    made = (len(expected) // 2, 8)
+    attrs, region = {
+        "all_gather": ("all_gather_dim = 0", ""),
+        "collective_reduce": ("use_global_device_ids", reducer()),
+    }.get(op, ("", ""))
+    body = "%b = " + collective(op, "%a", groups, tensor([2, 8]), tensor(made), attrs, region)
+    assert traffic(check(manual_over_x([2, 8], made, body), x, expected))[0][2] == 2 * 2 * 4
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [
+        '#stablehlo.axis_ref<name = "y", sub_axis_info = (2)2>, #stablehlo.axis_ref<name = "x">',
+        '#sdy<axis_ref"y":(2)2>, #sdy<axis_ref"x">',
+    ],
+)
+def test_groups_may_be_written_as_axes(axes):
+    groups, x = GROUPS["minor_half_then_x"], numbers(8)
+    body = collective("all_gather", "%a", groups, tensor([1]), tensor([4]), "all_gather_dim = 0")
+    body = body.replace(
+        table(groups), f"#stablehlo.replica_group_mesh_axes<mesh = @m, axes = [{axes}]>"
+    )
+    expected = by_group(x, groups, lambda xs: [np.concatenate(xs)] * 4)
+    check(on_each_device([1], [4], "%b = " + body), x, expected)
+
+
+def test_devices_in_different_branches_meet():
+    branch = f"""{{ %n = stablehlo.OP %a : tensor<2xf32>
+      %s = {psum("%n", ALONG_Y, [2])}
+      stablehlo.return %s : tensor<2xf32> }}"""
+    body = f"""{axis_index("i", 1, 2)} %b = "stablehlo.case"(%i)
+      ({branch.replace("OP", "negate")}, {branch.replace("OP", "abs")})
+      : (tensor<i32>) -> tensor<2xf32>"""
+    x = numbers(2, 4, 2)
+    expected = np.tile(abs(x[:, 1::2]).sum(1) - x[:, ::2].sum(1), 4)
+    check(on_each_device([2], [2], body), x.ravel(), expected.ravel())
 
 
 def test_a_pending_sum_crosses_the_border_in_both_directions():
@@ -450,10 +523,10 @@ def test_a_pending_sum_crosses_the_border_in_both_directions():
     ("text", "message"),
     [
         (
-            on_each_device([2], [2], "%b = " + psum("%a", [[0, 3, 4, 7], [1, 2, 5, 6]], [2])),
-            "do not lie along axes",
+            manual_over_x([2, 4], [2, 4], "%b = " + SEND_ON.replace("2xf32", "2x4xf32")),
+            "only partly manual",
         ),
-        (on_each_device([2], [2], "%b = " + psum("%a", ALONG_Y[:1], [2])), "do not lie along axes"),
+        (on_each_device([2], [2], "%b = " + psum("%a", ALONG_Y[:1], [2])), "leave out device 4"),
         (
             on_each_device([2], [2], "%b = " + psum("%a", [[0, 9]], [2])),
             r"\[0, 9\] are not all devices",

@@ -49,3 +49,22 @@ def test_a_wrong_expected_value_fails_the_run(tmp_path, capsys, expected, status
     (tmp_path / "interpret" / "add.mlir").write_text(program(check))
     assert main([str(tmp_path), "--target", "interp"]) == status
     assert ("interpret/add: expect_eq" in capsys.readouterr().out) == bool(status)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(("expected", "status"), [(1, 0), (0, 1)])
+def test_every_parallel_case_must_pass(tmp_path, monkeypatch, expected, status):
+    monkeypatch.setattr("stablehlo_suite.REQUIRED_SHARE", 0)
+    (tmp_path / "interpret").mkdir()
+    (tmp_path / "interpret" / "ids.mlir").write_text(f"""
+      func.func @own() -> tensor<ui32> {{
+        %id = stablehlo.replica_id : tensor<ui32>
+        return %id : tensor<ui32>
+      }}
+      func.func @main() {{
+        %ids:2 = "interpreter.run_parallel"() {{programs = [[@own], [@own]]}}
+          : () -> (tensor<ui32>, tensor<ui32>)
+        check.expect_eq_const %ids#1, dense<{expected}> : tensor<ui32>
+        func.return
+      }}""")
+    assert main([str(tmp_path), "--target", "interp"]) == status

@@ -144,6 +144,24 @@ func @main(%x: f32[4])
   EXPECT_EQ(print(parse(text)), text);
 }
 
+TEST(ModuleText, KeepsAFunctionForEachDevice) {
+  const std::string text = R"(meshloom 1
+mesh @grid = [x=2]
+
+func @main(%x: f32[4]) on @grid {
+  ccl.send(%x, over=@grid[x], sources=[0], targets=[1], channel=3)
+  %0 = ccl.receive(over=@grid[x], sources=[0], targets=[1], channel=3) : f32[4]
+  return %0
+}
+)";
+  EXPECT_EQ(print(parse(text)), text);
+  expect_round_trip(parse(text));
+  EXPECT_EQ(error_in("func @f() on @m { return }"),
+            "f:1:14: expected a mesh of this module, found '@m'");
+  EXPECT_THAT(error_in(text + "func @g(%x: f32[4]) { %y = call(%x, callee=@main) return %y }"),
+              HasSubstr("only per-device code may call it"));
+}
+
 TEST(ModuleText, ADeclaredResultIsCheckedAndItsShardingIsAnAnnotation) {
   EXPECT_THAT(
       print(parse("mesh @m = [a=2] func @f(%x: f32[8]) -> (f32[8] on @m[a]) { return %x }")),
