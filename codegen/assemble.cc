@@ -1,14 +1,17 @@
 #include "codegen/assemble.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "codegen/program_writer.h"
+#include "passes/distributed/collectives/first_dimension.h"
 #include "passes/memory/storage.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/extern.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/signature.h"
+#include "runtime/comm/communicator.h"
 
 namespace meshloom {
 namespace {
@@ -50,6 +53,11 @@ class Assembler {
   const SymInt& flops() const { return flops_; }
 
  private:
+  struct UnderWay {
+    size_t start;  // the instruction
+    int due;       // the node at which it must have ended
+  };
+
   Buffers buffers_of(const std::vector<Value>& values) const {
     Buffers found;
     for (const Value value : values) found.push_back(buffers_[storage_.owner[value]]);
@@ -58,7 +66,9 @@ class Assembler {
 
   void add(const Node& node) {
     const OpCall call = OpCall::of(function_, node);
-    if (node.op == &kReshape) return;
+    if (node.op == &kWait) end_collectives_due(position_of(node));
+    if (is_view(node)) return;
+    if (is_control_flow(*node.op)) end_collectives(under_way_.size());
     if (node.op == &kConstant) {
       std::vector<Tensor>& constants = out_.program().constants;
       buffers_[node.results[0]] = out_.add_buffer(
@@ -79,18 +89,45 @@ class Assembler {
     } else if (is_loop(*node.op)) {
       add_loop(node, inputs, outputs);
     } else {
-      runtime::Collective collective = collective_of(call);
-      collective.source = node.location.str();
-      runtime::Start start{std::move(collective)};
-      if (!inputs.empty()) start.input = inputs[0];
-      if (!outputs.empty()) start.output = outputs[0];
-      out_.add(runtime::Wait{out_.add(std::move(start))});
+      add_collective(node, call, inputs, outputs);
     }
+  }
+
+  int position_of(const Node& node) const {
+    return static_cast<int>(&node - function_.nodes.data());
+  }
+
+  void add_collective(const Node& node, const OpCall& call, const Buffers& inputs,
+                      const Buffers& outputs) {
+    if (!distributed::is_on_first_dimension(call)) {
+      fail(
+          "{}: compiled code cuts and joins only dimension 0; LowerDistIR rewrites the others, so "
+          "add this op before that pass",
+          call.op.name);
+    }
+    runtime::Start start{collective_of(call)};
+    start.collective.source = node.location.str();
+    if (!inputs.empty()) start.input = inputs[0];
+    if (!outputs.empty()) start.output = outputs[0];
+    if (under_way_.size() == runtime::kMaxUnderWay) end_collectives(1);
+    under_way_.push_back({out_.add(std::move(start)), storage_.wait[position_of(node)]});
+    end_collectives_due(position_of(node));
+  }
+
+  // The oldest `count` of those that are under way.
+  void end_collectives(size_t count) {
+    if (count > 0) out_.add(runtime::Wait{under_way_[count - 1].start});
+    under_way_.erase(under_way_.begin(), under_way_.begin() + static_cast<int>(count));
+  }
+
+  void end_collectives_due(int position) {
+    const auto due = std::ranges::find(under_way_, position, &UnderWay::due);
+    if (due != under_way_.end()) end_collectives(due - under_way_.begin() + 1);
   }
 
   void allocate_results(const Node& node, const OpCall& call) {
     const Extents slots = call.has("slots") ? call.integers("slots") : Extents();
-    if (slots.size() != node.results.size()) {
+    if (!call.has("slots") || slots.size() != node.results.size()) {
       fail("{} has not been lowered and planned", node.op->name);
     }
     for (size_t i = 0; i < slots.size(); ++i) {
@@ -113,7 +150,7 @@ class Assembler {
   }
 
   Assembler for_region(const Node& node, size_t i) const {
-    return {out_, *node.regions[i], storage_.regions[&node - function_.nodes.data()][i], false};
+    return {out_, *node.regions[i], storage_.regions[position_of(node)][i], false};
   }
 
   // What is carried lies in the buffers of the results throughout.
@@ -161,6 +198,7 @@ class Assembler {
   const Storage& storage_;
   bool is_entry_;
   Buffers buffers_;  // by owner
+  std::deque<UnderWay> under_way_;
   SymInt flops_;
 };
 

@@ -6,12 +6,13 @@
 //   %h = dot(...)               %v = sub(%w, %a)
 //   %b = allreduce(%h)
 //
-// A batch is released when it is full, or when an op that cannot wait needs it. What a batch keeps
-// alive counts towards its size, so no large tensor lives longer.
+// A batch is released when it is full, when an op that cannot wait needs it, and before a node with
+// effects. What a batch keeps alive counts towards its size, so no large tensor lives longer.
 #include <algorithm>
 #include <map>
 #include <utility>
 
+#include "passes/distributed/collectives/first_dimension.h"
 #include "passes/distributed/shard_ops.h"
 #include "passes/pass.h"
 #include "relax_like/ops/control.h"
@@ -25,6 +26,10 @@ namespace {
 constexpr size_t kMaxMembers = 64;  // each is an argument of the kernel that packs them
 
 using Nodes = std::vector<const Node*>;
+
+int64_t group_size(const Function& function, const Node& node) {
+  return runtime::group_size(collective_of(OpCall::of(function, node)));
+}
 
 class Scheduler {
  public:
@@ -49,6 +54,9 @@ class Scheduler {
   // The nodes in their new order. Each entry is one node, or the collectives that become one.
   std::vector<Nodes> run() {
     for (const Node& node : function_.nodes) {
+      if (has_effects(node)) {
+        for (Batch* batch : std::exchange(opened_, {})) release(*batch);
+      }
       if (hold_behind_batch(node)) continue;
       for (const Value operand : node.operands) {
         if (awaited_[operand] != nullptr) release(*awaited_[operand]);
@@ -73,23 +81,27 @@ class Scheduler {
   // On its larger side.
   int64_t bytes_of_member(const Node& node) const {
     const int64_t result = bytes_[node.results[0]];
-    return node.op == &kReduceScatter ? result * size_of(group_axes(OpCall::of(function_, node)))
-                                      : result;
+    return node.op == &kReduceScatter ? result * group_size(function_, node) : result;
   }
 
   // Null unless the node is a small collective.
   Batch* batch_for(const Node& node) {
-    if (!is_collective(*node.op) || node.op == &kPermute || bytes_of_member(node) > max_bytes_) {
+    if (!is_collective(*node.op) || node.op == &kPermute || has_effects(node) ||
+        bytes_of_member(node) > max_bytes_) {
       return nullptr;
     }
     const OpCall call = OpCall::of(function_, node);
+    if (!is_on_first_dimension(call)) return nullptr;
     const runtime::Collective collective = collective_of(call);
-    return &batches_[fmt::format("{} {} {} {}", node.op->name, call.attr<Sharding>("over"),
-                                 name_of(collective.dtype), name_of(collective.reducer))];
+    const auto spelled = [](const Extents& group) { return join(group); };
+    const std::string groups = call.has("groups") ? join(collective.groups, "; ", spelled) : "";
+    return &batches_[fmt::format("{} {} {} {} {}", node.op->name, call.attr<Sharding>("over"),
+                                 groups, name_of(collective.dtype), name_of(collective.reducer))];
   }
 
   void join_batch(Batch& batch, const Node& node) {
     if (batch.bytes + bytes_of_member(node) > max_bytes_) release(batch);
+    if (batch.members.empty()) opened_.push_back(&batch);
     batch.members.push_back(&node);
     batch.bytes += bytes_of_member(node);
     awaited_[node.results[0]] = &batch;
@@ -146,6 +158,7 @@ class Scheduler {
   std::vector<bool> lasts_;      // whether a value is alive throughout anyway
   std::vector<int64_t> bytes_;
   std::map<std::string, Batch> batches_;
+  std::vector<Batch*> opened_;  // since the last node with effects
   std::vector<Nodes> order_;
 };
 
@@ -164,7 +177,7 @@ std::string reasons_of(const Nodes& members) {
 std::vector<Value> combine(Builder& builder, const Function& function, const Nodes& members,
                            const std::vector<Value>& values) {
   const Node& first = *members[0];
-  const int64_t group = size_of(group_axes(OpCall::of(function, first)));
+  const int64_t group = group_size(function, first);
   const int64_t rows = first.op == &kReduceScatter || first.op == &kAllToAll ? group : 1;
   builder.set_location(first.location);
   std::vector<Value> parts;

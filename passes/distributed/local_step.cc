@@ -137,7 +137,7 @@ class StepLowering {
     Attrs attrs = attrs_of(step_, reason_);
     if (step_.kind == Kind::Permute) add_pairs(step_, attrs);
     for (const AttrSpec& spec : op_of(step_.kind)->attrs) {
-      if (spec.kind == AttrKind::Int) attrs[spec.name] = SymInt(0);
+      if (spec.kind == AttrKind::Int && !spec.optional) attrs[spec.name] = SymInt(0);
     }
     return builder_.add(*op_of(step_.kind), {value}, std::move(attrs))[0];
   }

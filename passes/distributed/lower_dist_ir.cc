@@ -3,9 +3,12 @@
 
 #include "core/facts.h"
 #include "passes/distributed/axes.h"
+#include "passes/distributed/collectives/first_dimension.h"
 #include "passes/distributed/local_step.h"
 #include "passes/distributed/shard_ops.h"
-#include "passes/distributed/stage.h"
+#include "passes/graph/inline_calls.h"
+#include "passes/graph/mark_ordered.h"
+#include "passes/pass.h"
 #include "relax_like/ops/control.h"
 #include "relax_like/ops/distributed.h"
 #include "relax_like/ops/manual.h"
@@ -27,12 +30,18 @@ Step step_of(const OpCall& call) {
   broken("the op is a step");
 }
 
-FunctionPtr lower_body(const Function& function, const Facts& facts,
+struct Context {
+  const Facts& facts;
+  bool is_partly_manual = false;
+};
+
+FunctionPtr lower_body(const Function& function, const Context& context,
                        std::optional<GlobalSignature> global = {});
 
-// Nothing moves between a loop or a branch and its regions, and all devices go the same way.
+// Nothing moves between a loop or a branch and its regions. All devices go the same way, unless
+// they belong to different instances of partly manual code.
 std::vector<Value> lower_control(Builder& builder, const OpCall& call,
-                                 const std::vector<Value>& shards, const Facts& facts) {
+                                 const std::vector<Value>& shards, const Context& context) {
   const auto expect = [&](const std::vector<Type>& inside, const std::vector<Type>& outside) {
     if (inside == outside) return;
     fail("{}: the layouts do not fit together: a region has ({}) for ({})", call.op.name,
@@ -51,9 +60,11 @@ std::vector<Value> lower_control(Builder& builder, const OpCall& call,
     const std::vector<Type> results = region->types_of(region->results);
     expect(region->param_types(), call.operands);
     expect(results, &call.op == &kWhile && regions.empty() ? whole(results[0]) : call.results);
-    regions.push_back(lower_body(*region, facts));
+    regions.push_back(lower_body(*region, context));
   }
-  return builder.add(call.op, shards, call.attrs, {}, regions);
+  Attrs attrs = call.attrs;
+  if (&call.op != &kRepeat && !context.is_partly_manual) attrs["lockstep"] = SymInt(1);
+  return builder.add(call.op, shards, std::move(attrs), {}, regions);
 }
 
 // The shards of partly manual code are those of the tensors around it, if perhaps spelled
@@ -73,16 +84,17 @@ std::vector<Value> lower_manual(Builder& builder, const OpCall& call, std::vecto
   };
   const Function& region = *call.regions[0];
   fit(shards, call.operands, region.param_types(), region.param_types());
-  shards = builder.splice(*lower_body(region, facts), shards);
+  shards = builder.splice(*lower_body(region, {facts, true}), shards);
   fit(shards, call.results, region.types_of(region.results), call.results);
   return shards;
 }
 
 std::vector<Value> lower_node(Builder& builder, const OpCall& call,
-                              const std::vector<Value>& shards, const Facts& facts) {
+                              const std::vector<Value>& shards, const Context& context) {
+  const Facts& facts = context.facts;
   if (&call.op == &kLocal && call.has("over")) return lower_manual(builder, call, shards, facts);
   if (&call.op == &kLocal) return builder.splice(*call.regions[0], shards);
-  if (is_control_flow(call.op)) return lower_control(builder, call, shards, facts);
+  if (is_control_flow(call.op)) return lower_control(builder, call, shards, context);
   if (!is_layout_change(call.op) || !call.has("over")) {
     fail("{} is still in the global view, although the earlier sharding passes have run",
          call.op.name);
@@ -91,7 +103,7 @@ std::vector<Value> lower_node(Builder& builder, const OpCall& call,
   return {lower_step(builder, shards[0], call.operands[0].shape, step_of(call), reason, facts)};
 }
 
-FunctionPtr lower_body(const Function& function, const Facts& facts,
+FunctionPtr lower_body(const Function& function, const Context& context,
                        std::optional<GlobalSignature> global) {
   Builder builder(function.name, function.location);
   std::vector<Value> shards(function.values.size());
@@ -103,7 +115,8 @@ FunctionPtr lower_body(const Function& function, const Facts& facts,
   for (const Node& node : function.nodes) {
     builder.set_location(node.location);
     const std::vector<Value> results = located_at(node.location, [&] {
-      return lower_node(builder, OpCall::of(function, node), lookup(shards, node.operands), facts);
+      return lower_node(builder, OpCall::of(function, node), lookup(shards, node.operands),
+                        context);
     });
     for (size_t i = 0; i < results.size(); ++i) {
       shards[node.results[i]] = results[i];
@@ -116,14 +129,30 @@ FunctionPtr lower_body(const Function& function, const Facts& facts,
   return builder.finish(lookup(shards, function.results), std::move(global));
 }
 
-FunctionPtr lower_dist_ir(const Function& function, const Module& module) {
-  return lower_body(function, Facts(module.symbols, module.devices()),
-                    GlobalSignature{function.param_types(), function.types_of(function.results)});
+Module lower_dist_ir(const Module& module, const PassContext&) {
+  Module result = module;
+  if (module.meshes.empty()) return result;
+  const Facts facts(module.symbols, module.devices());
+  for (FunctionPtr& function : result.functions) {
+    const Function& given = *function;
+    const FunctionPtr plain =
+        given.global
+            ? inline_calls(given)
+            : lower_body(given, {facts},
+                         GlobalSignature{given.param_types(), given.types_of(given.results)});
+    // A pipeline need not have Canonicalize, and FuseOps drops what is unused.
+    function = move_to_first_dimension(mark_ordered_in_branches(plain));
+  }
+  return result;
 }
 
-const RegisterPass kLowerDistIR{sharding_stage(
-    "LowerDistIR", "Leaves the plain program that each device runs on its shards.",
-    {"PropagateSharding", "LowerGlobalViewToLocalView", "LegalizeRedistribute"}, lower_dist_ir)};
+const RegisterPass kLowerDistIR{{
+    .name = "LowerDistIR",
+    .summary = "Leaves the plain program that each device runs on its shards.",
+    .needs = {"PropagateSharding", "LowerGlobalViewToLocalView", "LegalizeRedistribute"},
+    .is_stage = true,
+    .run = lower_dist_ir,
+}};
 
 }  // namespace
 }  // namespace meshloom::distributed

@@ -265,6 +265,7 @@ FunctionPtr fuse_body(const Function& body, const Bindings& typical, int64_t max
   return rewrite(
       function,
       [&](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
+        if (node.results.empty()) return std::nullopt;
         const Value root = node.results[0];
         if (!plan.is_stored(root)) return std::vector<Value>();
         const bool stays = plan.traits(root).kind == Kind::Opaque || node.op == &kReshape;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "relax_like/ops/control.h"
+#include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
 
 namespace meshloom {
@@ -23,6 +24,7 @@ class Order {
     positions_ = nodes_;
     for (const int i : nodes_) {
       for (const Value operand : function.nodes[i].operands) readers_[operand].push_back(i);
+      communicates_.push_back(communicates(function.nodes[i]));
     }
     for (const Value result : function.results) returned_.insert(viewed_[result]);
   }
@@ -71,9 +73,11 @@ class Order {
   }
 
   // Of the nodes up to the position `last`, those that do not depend on `update` go before it.
+  // Communication depends on all earlier communication.
   void delay(int update, int last) {
     std::set<Value> dependent;
     std::vector<int> delayed;
+    bool delays_communication = false;
     int next = positions_[update];
     const auto place = [&](int i) {
       nodes_[next] = i;
@@ -83,7 +87,9 @@ class Order {
       const int i = nodes_[position];
       const Node& node = function_.nodes[i];
       const auto is_dependent = [&](Value value) { return dependent.contains(value); };
-      if (i == update || std::ranges::any_of(node.operands, is_dependent)) {
+      if (i == update || std::ranges::any_of(node.operands, is_dependent) ||
+          (delays_communication && communicates_[i])) {
+        delays_communication = delays_communication || communicates_[i];
         dependent.insert(node.results.begin(), node.results.end());
         delayed.push_back(i);
       } else {
@@ -98,6 +104,7 @@ class Order {
   std::vector<int> producers_;
   std::vector<Value> viewed_;
   std::vector<std::vector<int>> readers_;  // by value
+  std::vector<bool> communicates_;         // by node
   std::set<Value> returned_;
   std::vector<int> nodes_;      // by position
   std::vector<int> positions_;  // by node

@@ -6,11 +6,13 @@
 
 #include "passes/graph/dead_code.h"
 #include "passes/graph/inline_calls.h"
+#include "passes/graph/mark_ordered.h"
 #include "passes/graph/open_kernels.h"
 #include "passes/graph/simplify_control.h"
 #include "passes/pass.h"
 #include "relax_like/builder.h"
 #include "relax_like/ops/control.h"
+#include "relax_like/ops/distributed.h"
 #include "relax_like/ops/einsum.h"
 #include "relax_like/ops/structural.h"
 #include "relax_like/structural_equal.h"
@@ -40,6 +42,7 @@ class Simplifier {
 
   Replacement operator()(Builder& builder, const Node& original,
                          const std::vector<Value>& operands) {
+    if (has_effects(original)) return std::nullopt;
     const OpCall call = OpCall::of(function_, original);
     if (is_identity(call)) return operands;
     Node node = original;
@@ -102,7 +105,7 @@ class Simplifier {
 };
 
 FunctionPtr canonicalize(const Function& function, const Module& module, const PassContext&) {
-  FunctionPtr flat = inline_calls(function);
+  FunctionPtr flat = mark_ordered_in_branches(inline_calls(function));
   if (module.stages.empty()) flat = open_kernels(*flat, module);
   return map_bodies(*flat, [](const Function& body) {
     const FunctionPtr simple = drop_dead_code(*rewrite(body, Simplifier(body)));

@@ -12,7 +12,8 @@ namespace {
 // A member of a sharding group lends its layout to the others, even if nothing reads it.
 bool is_live(const Node& node, const std::vector<bool>& live) {
   if (node.op == &kAnnotateSharding && node.attrs.contains("group")) return true;
-  return std::ranges::any_of(node.results, [&](Value result) { return live[result]; });
+  return std::ranges::any_of(node.results, [&](Value result) { return live[result]; }) ||
+         has_effects(node);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "passes/graph/dead_code.h"
 #include "relax_like/builder.h"
 #include "relax_like/ops/control.h"
+#include "relax_like/ops/distributed.h"
 
 namespace meshloom {
 namespace {
@@ -64,7 +65,7 @@ class ControlSimplifier {
     if (const Function* branch = known_branch()) return builder_.splice(*branch, operands_);
     if (const std::optional<SymInt> count = known_count()) {
       simple_.op = &kRepeat;
-      simple_.attrs["count"] = *count;
+      simple_.attrs = {{"count", *count}};
       simple_.regions = {node_.regions.back()};
     }
     find_what_is_needed();
@@ -98,6 +99,7 @@ class ControlSimplifier {
   std::optional<SymInt> known_count() const {
     if (node_.op != &kWhile) return std::nullopt;
     const Function& condition = *node_.regions[0];
+    if (std::ranges::any_of(condition.nodes, has_effects)) return std::nullopt;
     const Node* test = producer_in(condition, condition.results[0]);
     if (test == nullptr || test->op->name != "lt") return std::nullopt;
     const size_t i = param_index(condition, test->operands[0]);
@@ -131,7 +133,8 @@ class ControlSimplifier {
 
   // A carried value that a region reads must be returned too, which may call for more of them.
   void find_what_is_needed() {
-    for (std::vector<bool> before; before != returned_;) {
+    std::vector<bool> before;
+    do {
       before = returned_;
       for (const FunctionPtr& region : simple_.regions) {
         const std::vector<bool> live = live_values(*region, results_needed(*region));
@@ -140,7 +143,7 @@ class ControlSimplifier {
           if (taken_[i] && changes_[i]) returned_[i] = true;
         }
       }
-    }
+    } while (before != returned_);
   }
 
   bool moves_inside(size_t i) const {

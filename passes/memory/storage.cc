@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "relax_like/ops/control.h"
+#include "relax_like/ops/distributed.h"
 #include "relax_like/ops/structural.h"
 
 namespace meshloom {
@@ -15,30 +16,50 @@ std::vector<bool> donations_to(const Function& function) {
   return donated;
 }
 
+std::vector<int> waits_in(const Function& function) {
+  const std::vector<int> producers = function.producers();
+  const std::vector<int> uses = function.use_counts();
+  std::vector<int> waits(function.nodes.size());
+  std::iota(waits.begin(), waits.end(), 0);
+  for (int i = 0; i < std::ssize(waits); ++i) {
+    const Node& node = function.nodes[i];
+    if (node.op != &kWait || uses[node.operands[0]] != 1) continue;
+    const int start = producers[node.operands[0]];
+    if (start >= 0 && is_collective(*function.nodes[start].op)) waits[start] = i;
+  }
+  return waits;
+}
+
 }  // namespace
+
+bool is_view(const Node& node) { return node.op == &kReshape || node.op == &kWait; }
 
 Storage::Storage(const Function& function) : Storage(function, donations_to(function)) {}
 
 Storage::Storage(const Function& region, const std::vector<bool>& writable)
     : owner(region.values.size()),
       last_use(region.values.size(), -1),
+      wait(waits_in(region)),
       end(static_cast<int>(region.nodes.size())),
       regions(end),
       read_only_(owner.size()) {
   std::iota(owner.begin(), owner.end(), 0);
   for (size_t i = 0; i < writable.size(); ++i) read_only_[region.params[i].value] = !writable[i];
+  const auto need = [&](Value value, int until) {
+    last_use[owner[value]] = std::max(last_use[owner[value]], until);
+  };
   for (int i = 0; i < end; ++i) {
     const Node& node = region.nodes[i];
-    if (node.op == &kReshape) owner[node.results[0]] = owner[node.operands[0]];
+    if (is_view(node)) owner[node.results[0]] = owner[node.operands[0]];
     if (node.op == &kConstant) read_only_[node.results[0]] = true;
-    for (const Value operand : node.operands) last_use[owner[operand]] = i;
-    for (const Value result : node.results) last_use[owner[result]] = i;
+    for (const Value operand : node.operands) need(operand, wait[i]);
+    for (const Value result : node.results) need(result, i);
   }
-  for (const Value result : region.results) last_use[owner[result]] = end;
+  for (const Value result : region.results) need(result, end);
 
   for (int i = 0; i < end; ++i) {
     const Node& node = region.nodes[i];
-    if (node.op == &kReshape) owner[node.results[0]] = owner[node.operands[0]];
+    if (is_view(node)) owner[node.results[0]] = owner[node.operands[0]];
     if (is_loop(*node.op)) enter_loop(node, i);
     if (node.op == &kCase) enter_case(node, i);
     if (node.op != &kCallTir) continue;

@@ -39,7 +39,7 @@ class BuilderOps:
         """Repeats the operand to `shape`; its dimension d becomes dimension `dims[d]`."""
     def call_extern(self, /, *operands: Operand, function: str, rule: str | None = None, slots: Ints | None = None, types: Types = ()) -> Value:
         """Calls a registered function on each device's shards, split as `rule` allows."""
-    def case(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+    def case(self, /, *operands: Operand | Region, lockstep: Int | None = None, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """Runs the region that the first operand numbers, or the last if it is out of range."""
     def cbrt(self, x: Operand, /, *, types: Types = ()) -> Value:
         """The operation `cbrt` on each element."""
@@ -201,7 +201,7 @@ class BuilderOps:
         """The operation `tanh` on each element."""
     def transpose(self, x: Operand, /, perm: Ints, *, types: Types = ()) -> Value:
         """Reorders dimensions: dimension d of the result is the operand's `perm[d]`."""
-    def while_(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+    def while_(self, /, *operands: Operand | Region, lockstep: Int | None = None, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """While the first region gives true, the second gives the first operands anew."""
     def windows(self, x: Operand, y: Operand, /, size: Ints, stride: Ints | None = None, low: Ints | None = None, high: Ints | None = None, dilation: Ints | None = None, base_dilation: Ints | None = None, *, types: Types = ()) -> Value:
         """Sliding windows; each whose `size` is not 1 adds a dimension at the end."""
@@ -229,7 +229,7 @@ class ValueOps:
         """Repeats the operand to `shape`; its dimension d becomes dimension `dims[d]`."""
     def call_extern(self, /, *operands: Operand, function: str, rule: str | None = None, slots: Ints | None = None, types: Types = ()) -> Value:
         """Calls a registered function on each device's shards, split as `rule` allows."""
-    def case(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+    def case(self, /, *operands: Operand | Region, lockstep: Int | None = None, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """Runs the region that the first operand numbers, or the last if it is out of range."""
     def cbrt(self, /, *, types: Types = ()) -> Value:
         """The operation `cbrt` on each element."""
@@ -379,7 +379,7 @@ class ValueOps:
         """The operation `tanh` on each element."""
     def transpose(self, /, perm: Ints, *, types: Types = ()) -> Value:
         """Reorders dimensions: dimension d of the result is the operand's `perm[d]`."""
-    def while_(self, /, *operands: Operand | Region, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
+    def while_(self, /, *operands: Operand | Region, lockstep: Int | None = None, slots: Ints | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """While the first region gives true, the second gives the first operands anew."""
     def windows(self, y: Operand, /, size: Ints, stride: Ints | None = None, low: Ints | None = None, high: Ints | None = None, dilation: Ints | None = None, base_dilation: Ints | None = None, *, types: Types = ()) -> Value:
         """Sliding windows; each whose `size` is not 1 adds a dimension at the end."""

@@ -8,6 +8,7 @@ namespace meshloom {
 namespace {
 
 const AttrSpec kSlots{"slots", AttrKind::Ints, true};
+const AttrSpec kLockstep{"lockstep", AttrKind::Int, true};
 
 std::vector<Type> plain(std::vector<Type> types) {
   for (Type& type : types) type = type.plain();
@@ -62,7 +63,7 @@ const OpDef kWhile{
     .name = "while",
     .summary = "While the first region gives true, the second gives the first operands anew.",
     .arity = kVariadic,
-    .attrs = {kSlots},
+    .attrs = {kLockstep, kSlots},
     .regions = 2,
     .infer = infer_while,
 };
@@ -80,12 +81,16 @@ const OpDef kCase{
     .name = "case",
     .summary = "Runs the region that the first operand numbers, or the last if it is out of range.",
     .arity = kVariadic,
-    .attrs = {kSlots},
+    .attrs = {kLockstep, kSlots},
     .regions = kVariadic,
     .infer = infer_case,
 };
 
 const RegisterOps kRegisterControl{&kWhile, &kRepeat, &kCase};
+
+bool may_diverge(const Node& node) {
+  return (node.op == &kWhile || node.op == &kCase) && !node.attrs.contains("lockstep");
+}
 
 bool has_bodies(const Node& node) {
   return is_control_flow(*node.op) || (node.op == &kLocal && node.attrs.contains("over"));

@@ -18,6 +18,10 @@ extern const OpDef kCase;  // a region for each value of the first operand; the 
 inline bool is_loop(const OpDef& op) { return &op == &kWhile || &op == &kRepeat; }
 inline bool is_control_flow(const OpDef& op) { return is_loop(op) || &op == &kCase; }
 
+// Whether the node is a `while` or a `case` without `lockstep`, by which LowerDistIR says that all
+// devices go the same way.
+bool may_diverge(const Node& node);
+
 // Whether the regions of `node` hold ordinary graph code: a loop, a branch or a partly manual
 // `local`.
 bool has_bodies(const Node& node);

@@ -20,7 +20,7 @@ namespace {
 // and a branch may be what keeps the user's own code within its bounds.
 bool may_run_before(const Node& node, const OpDef& owner) {
   const bool is_own_code = node.op == &kCallTir || node.op == &kCallExtern;
-  return !has_bodies(node) && !(is_own_code && &owner == &kCase);
+  return !has_bodies(node) && !has_effects(node) && !(is_own_code && &owner == &kCase);
 }
 
 // Marks the values of a region of `owner` that can be computed before it, from the marked
@@ -44,7 +44,11 @@ class Hoister {
   // `is_fixed` marks the values that the nearest loop around `function` does not change.
   Hoister(const Function& function, std::vector<bool> is_fixed, const Facts& facts,
           const Bindings& sizes)
-      : function_(function), is_fixed_(std::move(is_fixed)), facts_(facts), sizes_(sizes) {}
+      : function_(function),
+        has_effects_(std::ranges::any_of(function.nodes, has_effects)),
+        is_fixed_(std::move(is_fixed)),
+        facts_(facts),
+        sizes_(sizes) {}
 
   FunctionPtr run() && {
     if (std::ranges::none_of(function_.nodes, has_bodies)) return drop_dead_code(function_);
@@ -71,7 +75,10 @@ class Hoister {
     for (FunctionPtr& region : node.regions) {
       region = Hoister(*region, computed_from(*region, *node.op, fixed), facts_, sizes_).run();
     }
-    if (!is_control_flow(*node.op)) return builder.copy(function_, node, operands);
+    // The move of a branch may stand in for a later one, and so pass any node of the function.
+    const bool passes_effects = is_loop(*node.op) ? has_effects(node) : has_effects_;
+    if (!is_control_flow(*node.op) || passes_effects)
+      return builder.copy(function_, node, operands);
 
     std::vector<std::map<Value, size_t>> hoisted;  // by region: the operand that stands for a value
     for (const FunctionPtr& region : node.regions) {
@@ -159,6 +166,7 @@ class Hoister {
   }
 
   const Function& function_;
+  const bool has_effects_;
   const std::vector<bool> is_fixed_;  // by value
   const Facts& facts_;
   const Bindings& sizes_;

@@ -27,6 +27,9 @@ void find_uses(const Function& function, std::vector<Use>& uses) {
   for (const Param& param : function.params) note(param.value, param.location, false);
   for (const Node& node : function.nodes) {
     for (const Value value : node.results) note(value, node.location, node.op == &kLocal);
+    if (node.op == &kLocal && node.results.empty()) {
+      for (const Value value : node.operands) note(value, node.location, true);
+    }
     for (const FunctionPtr& region : node.regions) find_uses(*region, uses);
   }
 }
