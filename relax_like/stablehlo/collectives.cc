@@ -8,6 +8,7 @@
 #include "relax_like/rank_groups.h"
 #include "relax_like/stablehlo/grid.h"
 #include "relax_like/stablehlo/replica_groups.h"
+#include "relax_like/stablehlo/stacks.h"
 #include "relax_like/stablehlo/team.h"
 
 namespace meshloom::stablehlo {
@@ -80,17 +81,10 @@ class Combiner {
 
   // Combines the parts of a stack in order.
   Value fold(Value stack) const {
-    Shape shape = builder_.type_of(stack).shape;
-    const int64_t count = std::exchange(shape[0], 1).constant();
-    const auto part = [&](int64_t i) {
-      Shape start(shape.size());
-      start[0] = i;
-      const Value row = builder_.op("slice", {stack}, {{"start", start}, {"shape", shape}});
-      return builder_.reshape(row, {shape.begin() + 1, shape.end()});
-    };
-    Value total = part(0);
+    const int64_t count = builder_.type_of(stack).shape[0].constant();
+    Value total = row_of(builder_, stack, 0);
     for (int64_t i = 1; i < count; ++i) {
-      std::vector<Value> operands{total, part(i)};
+      std::vector<Value> operands{total, row_of(builder_, stack, i)};
       std::ranges::copy(regions_.captures, std::back_inserter(operands));
       total = builder_.call(op_named("map"), operands, {}, {}, regions_.functions)[0];
     }
@@ -131,9 +125,8 @@ std::vector<Value> for_each_root(const Conversion& c, const Groups& groups,
   const Value position = team_of(c, groups).position();
   std::vector<Value> results;
   for (int64_t i = 0; i < count; ++i) {
-    const Value root =
-        b.op("slice", {c.operands[count]}, {{"start", Shape{i}}, {"shape", Shape{1}}});
-    results.push_back(action(c.operands[i], b.op("eq", {position, b.reshape(root, {})})));
+    const Value root = row_of(b, c.operands[count], i);
+    results.push_back(action(c.operands[i], b.op("eq", {position, root})));
   }
   return results;
 }
@@ -159,6 +152,11 @@ Results all_reduce(const Conversion& c) {
   const Combiner combiner(c);
   const Groups groups = read_groups(c, kAnyGroups);
   return for_each_operand(c, [&](Value value) { return total_of(c, groups, combiner, value); });
+}
+
+Results cross_replica_sum(const Conversion& c) {
+  const Team team = team_of(c, sorted(read_groups(c, kAnyGroups)));
+  return team.all_reduce(c.operands[0], Reducer::Sum);
 }
 
 // The groups are formed as for all_reduce, as StableHLO's interpreter forms them.
@@ -192,8 +190,26 @@ Results all_gather(const Conversion& c) {
   });
 }
 
+// MHLO's form without dimensions: operand i goes to member i, and result i comes from it.
+std::vector<Value> one_for_each_member(const Conversion& c, const Team& team) {
+  const auto is_like_first = [&](Value value) {
+    return c.builder.type_of(value).plain() == c.operand_type(0).plain();
+  };
+  if (std::ssize(c.operands) != team.size() || !std::ranges::all_of(c.operands, is_like_first)) {
+    fail("without split_dimension, it needs {} operands of one type, one for each member",
+         team.size());
+  }
+  const Value received = team.all_to_all(stack_rows(c.builder, c.operands), 0, 0);
+  std::vector<Value> results(team.size());
+  for (int64_t i = 0; i < team.size(); ++i) results[i] = row_of(c.builder, received, i);
+  return results;
+}
+
 Results all_to_all(const Conversion& c) {
   const Team team = team_of(c, read_groups(c, {.may_be_empty = false}));
+  if (!c.has("split_dimension") && !c.has("concat_dimension") && !c.has("split_count")) {
+    return one_for_each_member(c, team);
+  }
   if (c.integer("split_count") != team.size()) {
     fail("split_count is {}, but a group has {} devices", c.integer("split_count"), team.size());
   }
@@ -257,6 +273,7 @@ const RegisterConverters kRegister{
     on_devices("stablehlo.collective_broadcast", kVariadic, collective_broadcast),
     on_devices("stablehlo.collective_permute", 1, collective_permute, 1),
     on_devices("stablehlo.collective_reduce", kVariadic, collective_reduce),
+    on_devices("stablehlo.cross-replica-sum", 1, cross_replica_sum, 1),
     on_devices("stablehlo.partition_id", 0, partition_id, 1),
     on_devices("stablehlo.reduce_scatter", 1, reduce_scatter, 1),
     on_devices("stablehlo.replica_id", 0, replica_id, 1),

@@ -13,20 +13,40 @@ std::set<std::string>& device_ops() {
   return names;
 }
 
-int64_t declared_count(const Context& context, const char* name) {
+int64_t declared_count(const Context& context, const char* name, int64_t otherwise = 1) {
   const Token* start = find_token(context.program.attributes, name);
-  if (start == nullptr) return 1;
+  if (start == nullptr) return otherwise;
   const int64_t count = context.lexer.read_at(*start, [&] { return parse_integer(context.lexer); });
   if (count < 1) fail_at(start->location, "expected {} to be at least 1, found {}", name, count);
   return count;
 }
 
-void collect_ops(const Region& region, std::set<std::string_view>& names) {
-  for (const Operation& op : region.operations) {
-    names.insert(op.name);
-    for (const Region& inner : op.regions) collect_ops(inner, names);
+// What a module says about devices.
+struct Clues {
+  bool has_shardings = false;
+  bool has_device_ops = false;
+  bool runs_in_parallel = false;
+
+  explicit Clues(const Program& program) {
+    for (const Func& func : program.funcs) {
+      for (const Argument& result : func.results) visit(result.attributes);
+      visit(func.body);
+    }
   }
-}
+
+  void visit(const Attributes& attributes) { has_shardings |= attributes.contains("sdy.sharding"); }
+
+  void visit(const Region& region) {
+    for (const Argument& argument : region.arguments) visit(argument.attributes);
+    for (const Operation& op : region.operations) {
+      has_shardings |= op.name.starts_with("sdy.");
+      has_device_ops |= device_ops().contains(op.name);
+      runs_in_parallel |= op.name == "interpreter.run_parallel";
+      visit(op.attributes);
+      for (const Region& inner : op.regions) visit(inner);
+    }
+  }
+};
 
 bool is_for_one_device(const Context& context) {
   return declared_count(context, "mhlo.num_partitions") == 1 &&
@@ -37,19 +57,28 @@ bool is_for_one_device(const Context& context) {
 
 }  // namespace
 
-// JAX gives num_partitions to a program that has yet to be partitioned too.
+// JAX gives num_partitions to a program that has yet to be partitioned too. XLA's partitioner may
+// leave it out, and declares meshes for its groups to lie along.
 std::optional<Manual> partitioned_grid(Context& context) {
-  if (!context.shardy.meshes().empty() || is_for_one_device(context)) return std::nullopt;
-  std::set<std::string_view> used;
-  for (const Func& func : context.program.funcs) collect_ops(func.body, used);
-  if (used.contains("sdy.manual_computation") || used.contains("interpreter.run_parallel")) {
-    return std::nullopt;
-  }
+  const Clues clues(context.program);
+  if (is_for_one_device(context) || clues.runs_in_parallel) return std::nullopt;
+  const Attributes& attributes = context.program.attributes;
   const int64_t replicas = declared_count(context, "mhlo.num_replicas");
-  const auto is_used = [&](const std::string& op) { return used.contains(op); };
-  if (replicas == 1 && std::ranges::none_of(device_ops(), is_used)) return std::nullopt;
-  return context.shardy.grid(replicas, declared_count(context, "mhlo.num_partitions"),
-                             Manual::Origin::ModuleAttributes);
+  if (clues.has_shardings && replicas > 1) {
+    fail_at(find_token(attributes, "mhlo.num_replicas")->location,
+            "a module with shardings is one replica, but mhlo.num_replicas is {}", replicas);
+  }
+  const bool is_partitioned =
+      replicas > 1 || clues.has_device_ops || attributes.contains("mhlo.spmd_output_sharding");
+  if (clues.has_shardings || !is_partitioned) return std::nullopt;
+  const std::vector<MeshPtr>& meshes = context.shardy.meshes();
+  const int64_t in_mesh = meshes.empty() ? 1 : meshes[0]->devices() / replicas;
+  const int64_t partitions =
+      declared_count(context, "mhlo.num_partitions", std::max<int64_t>(in_mesh, 1));
+  context.shardy.keep_meshes_for_groups();
+  return located_at(context.program.funcs[0].name.location, [&] {
+    return context.shardy.grid(replicas, partitions, Manual::Origin::ModuleAttributes);
+  });
 }
 
 // For one device, JAX leaves out the manual computation and the mesh, but not the collectives.
@@ -65,7 +94,7 @@ Converter on_devices(const char* op, int operands, Results (*convert)(const Conv
   device_ops().insert(op);
   const auto checked = [op, convert](const Conversion& c) {
     if (manual_of(c).mesh == nullptr) {
-      c.refuse("in a module with a mesh, its use outside sdy.manual_computation");
+      c.refuse("in a module with shardings, its use outside sdy.manual_computation");
     }
     const bool is_id = std::string_view(op).ends_with("_id");
     if (!is_id && c.scope.context().shardy.manual.on_elements) {

@@ -1,5 +1,4 @@
-// Which devices run an op: the grid of replicas by partitions that StableHLO's collectives speak
-// of.
+// Which devices run an op, as StableHLO's grid of replicas by partitions.
 #pragma once
 
 #include <optional>

@@ -60,7 +60,7 @@ Module read_once(Lexer& lexer, const Program& program, Symbols& symbols) {
       module.functions.push_back(grid ? for_each_device(function, *grid->mesh) : function);
     }
   }
-  module.meshes = context.shardy.meshes();
+  module.meshes = grid ? std::vector{grid->mesh} : context.shardy.meshes();
   module.symbols = symbols.symbols();
   module.requirements = symbols.requirements();
   return module;

@@ -13,6 +13,7 @@
 #include "relax_like/stablehlo/ordering.h"
 #include "relax_like/stablehlo/replica_groups.h"
 #include "relax_like/stablehlo/scope.h"
+#include "relax_like/stablehlo/stacks.h"
 #include "relax_like/stablehlo/values.h"
 
 namespace meshloom::stablehlo {
@@ -22,16 +23,10 @@ Value zeros(Builder& builder, const Type& type) {
   return builder.broadcast_to(builder.scalar(type.dtype, 0), type.shape);
 }
 
-Shape as_row(Shape shape) {
-  shape.insert(shape.begin(), 1);
-  return shape;
-}
-
 struct Slots {
   std::vector<Type> types;
 
-  // A different slot for each of `wanted`, and the same ones each time. Adds those that are
-  // missing.
+  // A different slot for each of `wanted`, and the same ones each time. Adds any it lacks.
   std::vector<size_t> find(const std::vector<Type>& wanted) {
     std::vector<size_t> found;
     std::vector<bool> taken(types.size() + wanted.size());
@@ -197,14 +192,13 @@ class ParallelRun {
   FunctionPtr region() const {
     Builder builder("local", location());
     std::vector<Value> slots;
-    for (const Type& type : in_.types) {
-      slots.push_back(builder.param("", {type.dtype, as_row(type.shape)}));
+    for (Type type : in_.types) {
+      type.shape.insert(type.shape.begin(), 1);
+      slots.push_back(builder.param("", type));
     }
-    for (size_t s = 0; s < slots.size(); ++s)
-      slots[s] = builder.reshape(slots[s], in_.types[s].shape);
+    for (Value& slot : slots) slot = row_of(builder, slot, 0);
     std::vector<Value> results = run_own(builder, slots);
-    for (Value& value : results)
-      value = builder.reshape(value, as_row(builder.type_of(value).shape));
+    for (Value& value : results) value = stack_rows(builder, {value});
     return builder.finish(results);
   }
 
@@ -213,14 +207,11 @@ class ParallelRun {
     std::vector<std::vector<Value>> rows(in_.types.size());
     for (const Device& device : devices_) {
       const std::vector<Value> own = in_.fill(b, device.operands, programs_[device.program].params);
-      for (size_t s = 0; s < own.size(); ++s) {
-        rows[s].push_back(b.reshape(own[s], as_row(in_.types[s].shape)));
-      }
+      for (size_t s = 0; s < own.size(); ++s) rows[s].push_back(own[s]);
     }
     std::vector<Value> stacks;
     for (size_t s = 0; s < rows.size(); ++s) {
-      const Value stack = b.op("concatenate", rows[s], {{"dim", SymInt(0)}});
-      stacks.push_back(annotate(b, stack, stack_of(in_.types[s], mesh_).sharding));
+      stacks.push_back(annotate(b, stack_rows(b, rows[s]), stack_of(in_.types[s], mesh_).sharding));
     }
     return stacks;
   }
@@ -234,12 +225,7 @@ class ParallelRun {
     std::vector<Value> results;
     for (int64_t rank = 0; rank < std::ssize(devices_); ++rank) {
       for (const size_t slot : programs_[devices_[rank].program].results) {
-        const Shape& shape = out_.types[slot].shape;
-        Shape start(shape.size() + 1);
-        start[0] = rank;
-        const Value row =
-            b.op("slice", {stacks[slot]}, {{"start", start}, {"shape", as_row(shape)}});
-        results.push_back(b.reshape(row, shape));
+        results.push_back(row_of(b, stacks[slot], rank));
       }
     }
     return results;

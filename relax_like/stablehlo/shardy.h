@@ -57,6 +57,9 @@ class Shardy {
   // Those with axes, among them the ones that were written inside shardings.
   const std::vector<MeshPtr>& meshes() const { return meshes_; }
 
+  // Takes them off that list. Groups can still name them.
+  void keep_meshes_for_groups() { meshes_.clear(); }
+
   // All axes of a mesh that has these devices in the order of their ranks. It is added if need be.
   Manual grid(int64_t replicas, int64_t partitions, Manual::Origin origin);
 

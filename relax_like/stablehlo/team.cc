@@ -89,15 +89,22 @@ Value Team::reduce(Value value, Reducer reducer) const {
 
 Value Team::broadcast(Value value) const { return add(kCollectiveBroadcast, value); }
 
-Value Team::all_gather(Value value, int64_t dim) const { return unstack(all_values(value), dim); }
+Value Team::all_gather(Value value, int64_t dim) const {
+  if (manual_.is_per_device()) return add(kAllGather, value, {{"dim", SymInt(dim)}});
+  return unstack(all_values(value), dim);
+}
 
 Value Team::reduce_scatter(Value value, int64_t dim, Reducer reducer) const {
+  if (manual_.is_per_device()) {
+    return add(kReduceScatter, value, reducing(reducer, {{"dim", SymInt(dim)}}));
+  }
   const Value own = add(kReduceScatter, stack(value, dim), reducing(reducer, {{"dim", SymInt(0)}}));
   return builder_.reshape(own, part_of(builder_.type_of(own).shape));
 }
 
 Value Team::all_to_all(Value value, int64_t cut, int64_t joined) const {
-  return unstack(all_parts(value, cut), joined);
+  if (!manual_.is_per_device()) return unstack(all_parts(value, cut), joined);
+  return add(kAllToAll, value, {{"from", SymInt(joined)}, {"to", SymInt(cut)}});
 }
 
 Value Team::all_values(Value value) const {

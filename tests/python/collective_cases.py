@@ -511,6 +511,11 @@ def older_spelling():
     p.broadcast(x, [[1, 0]], REPLICAS)
     p.reduce(x, [[1, 0]], REPLICAS)
     p.permute(x, [[0, 1]], PARTITIONS)
+    y, both = p.numbers(2, 4), [f"replica_groups = {table([[1, 0]])}"]
+    p.add("cross-replica-sum", [x], [x.stack + np.roll(x.stack, 2, 0)], both)
+    # Replica 1, which is the first member, gets everyone's x, and replica 0 everyone's y.
+    parts = [np.concatenate([y.stack[source], x.stack[source]]) for source in ([2, 3], [0, 1])]
+    p.add("all_to_all", [x, y], parts, both)
     p.written(
         f"""%token = stablehlo.create_token : {TOKEN}
         {send("%sent", x.name, x.type, [[1, 0]])} {recv("%got", x.type, [[1, 0]])}

@@ -536,7 +536,7 @@ def test_a_pending_sum_crosses_the_border_in_both_directions():
             "along y, which is not manual",
         ),
         (
-            program(tensor([2]), tensor([2]), "%y = " + psum("%x", ALONG_Y, [2])),
+            program(tensor([2]), tensor([2]), "%y = " + psum("%x", ALONG_Y, [2]), "[{}]"),
             "outside sdy.manual_computation",
         ),
         (
