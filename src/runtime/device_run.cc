@@ -14,6 +14,8 @@
 namespace meshloom::runtime {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 class Device {
  public:
   explicit Device(const DeviceRun& run) : run_(run) {}
@@ -28,7 +30,11 @@ class Device {
       if (step.size <= 0 || run_.frame.skips(run_.rank, position_)) continue;
       run_.watch.check();
       current_ = &instructions[position_];
+      const auto start = run_.profile.empty() ? Clock::time_point() : Clock::now();
       std::visit([&](const auto& kind) { execute(kind, step); }, *current_);
+      if (run_.profile.empty()) continue;
+      run_.platform.synchronize(run_.rank);
+      run_.profile[position_] += Clock::now() - start;
     }
     run_.router.leave(run_.rank, run_.watch);
   }

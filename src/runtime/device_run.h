@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <span>
 
 #include "runtime/comm/router.h"
 #include "runtime/frame.h"
@@ -19,6 +20,7 @@ struct DeviceRun {
   Router& router;
   Watch& watch;
   ThreadPool& cores;
+  std::span<Seconds> profile;  // empty, or where to add the time of each instruction
 };
 
 // Returns when the device is idle. A failure aborts the watch, with a reason that names the rank

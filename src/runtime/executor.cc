@@ -117,8 +117,9 @@ class Executor final : public Executable {
 
   std::string counters() const override {
     const std::lock_guard lock(counters_mutex_);
-    return fmt::format(R"({{"bytes_per_device":{},"communicators":[{}]}})", bytes_per_device_,
-                       communicators_);
+    return fmt::format(R"({{"bytes_per_device":{},"communicators":[{}]{}}})", bytes_per_device_,
+                       communicators_,
+                       profile_.empty() ? "" : R"(,"profile":)" + profile_of(program_, profile_));
   }
 
  private:
@@ -178,13 +179,16 @@ class Executor final : public Executable {
   void run(const Plan& plan, Crew& crew, Watch& watch) {
     Router& router = *quarters_->router;
     std::vector<std::exception_ptr> foreign(local_.size());
+    std::vector<Seconds> profile(is_profiling() ? program_.instructions.size() : 0);
     crew.devices().on_each_thread([&](int i) {
-      foreign[i] = run_device({local_.first + i, program_, plan, *quarters_->frame, *platform_,
-                               *kernels_, router, watch, crew.cores(i)});
+      foreign[i] =
+          run_device({local_.first + i, program_, plan, *quarters_->frame, *platform_, *kernels_,
+                      router, watch, crew.cores(i), i == 0 ? profile : std::span<Seconds>()});
     });
     {
       const std::lock_guard lock(counters_mutex_);
       bytes_per_device_ = router.bytes_per_device();
+      profile_ = std::move(profile);
     }
     const std::optional<std::string> failure = watch.reason();
     if (!failure) return router.end_run();
@@ -204,6 +208,7 @@ class Executor final : public Executable {
   mutable std::mutex counters_mutex_;
   int64_t bytes_per_device_ = 0;
   std::string communicators_;
+  std::vector<Seconds> profile_;
 
   // Under the call mutex.
   static inline uint64_t failed_calls = 0;

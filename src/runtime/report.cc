@@ -6,6 +6,7 @@
 #include <set>
 #include <tuple>
 
+#include "core/overloaded.h"
 #include "runtime/collective.h"
 #include "runtime/plan.h"
 
@@ -105,6 +106,26 @@ std::string report_of(const Program& program, const Platform& platform) {
                        {"collectives", collectives}};
   // A file's name need not be UTF-8.
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string profile_of(const Program& program,
+                       std::span<const std::chrono::duration<double>> times) {
+  const Overloaded name{
+      [&](const Launch& launch) { return program.entries[launch.entry].name; },
+      [](const Start& start) { return "start " + describe(start.collective); },
+      [&](const Wait& wait) {
+        return "wait " + describe(std::get<Start>(program.instructions[wait.start]).collective);
+      },
+      [](const Copy& /*copy*/) { return std::string("copy"); },
+      [](const Extern& call) { return call.function; },
+      [](const auto& /*control*/) { return std::string("control flow"); },
+  };
+  Json profile = Json::array();
+  for (size_t i = 0; i < times.size(); ++i) {
+    if (times[i].count() == 0) continue;
+    profile.push_back(Json::array({std::visit(name, program.instructions[i]), times[i].count()}));
+  }
+  return profile.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace meshloom::runtime

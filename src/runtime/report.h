@@ -1,6 +1,8 @@
 // What a program does and costs, found without running it.
 #pragma once
 
+#include <chrono>
+#include <span>
 #include <string>
 
 #include "runtime/platform.h"
@@ -10,5 +12,9 @@ namespace meshloom::runtime {
 
 // A JSON object, at the symbols' typical values. docs/runtime.md lists the keys.
 std::string report_of(const Program& program, const Platform& platform);
+
+// A JSON list of [what, seconds], from the time of each instruction.
+std::string profile_of(const Program& program,
+                       std::span<const std::chrono::duration<double>> times);
 
 }  // namespace meshloom::runtime

@@ -72,6 +72,8 @@ int thread_count() {
   return positive_setting("MESHLOOM_NUM_THREADS", "threads", kMaxThreads).value_or(core_count());
 }
 
+bool is_profiling() { return environment("MESHLOOM_PROFILE").value_or("0") != "0"; }
+
 int simulated_gpu_count() {
   // Two, so that memory or a kernel used on the wrong GPU is noticed.
   return positive_setting("MESHLOOM_SIM_GPUS", "GPUs", kMaxThreads).value_or(2);

@@ -23,6 +23,8 @@ std::optional<Launcher> find_launcher();
 int core_count();
 // How many threads compute at once: MESHLOOM_NUM_THREADS, or else one for each core.
 int thread_count();
+// Whether calls time their instructions: MESHLOOM_PROFILE.
+bool is_profiling();
 // How many GPUs the simulator has: MESHLOOM_SIM_GPUS.
 int simulated_gpu_count();
 // How long a device waits for another in a collective: MESHLOOM_TIMEOUT.
