@@ -1,5 +1,9 @@
 """Collectives on a grid of replicas by partitions: what they give, and what is refused."""
 
+import os
+import signal
+import threading
+
 import numpy as np
 import pytest
 
@@ -93,14 +97,16 @@ def test_the_attributes_say_whether_a_module_is_partitioned():
         ml.parse(module(op("all_reduce", [[0, 1]], "", SUM), ""))
     marked = 'mhlo.num_partitions = 2, mhlo.spmd_output_sharding = "{replicated}"'
     assert " on @grid {" in str(ml.parse(module(negate, marked)))
-    with pytest.raises(ml.Error, match="^p.mlir:.* devices"):
-        ml.parse(module(negate, f"mhlo.num_replicas = {2**40}, mhlo.num_partitions = {2**40}"), "p.mlir")
+    with pytest.raises(ml.Error, match=r"^p.mlir:.* devices"):
+        ml.parse(
+            module(negate, f"mhlo.num_replicas = {2**40}, mhlo.num_partitions = {2**40}"), "p.mlir"
+        )
     with pytest.raises(ml.Error, match="to be at least 1"):
         ml.parse(module(negate, "mhlo.num_replicas = 0"))
 
 
 def test_a_module_with_shardings_has_one_replica():
-    body = f"%y = sdy.sharding_constraint %x <mesh<[\"d\"=2]>, [{{}}]> : {F4}"
+    body = f'%y = sdy.sharding_constraint %x <mesh<["d"=2]>, [{{}}]> : {F4}'
     with pytest.raises(ml.Error, match=r"^p.mlir:1:\d+: .* but mhlo.num_replicas is 2"):
         ml.parse(module(body), "p.mlir")
 
@@ -118,7 +124,9 @@ def test_the_meshes_of_a_partitioned_module_only_name_groups(target):
         "func.func", 'sdy.mesh @m = <["a"=2, "b"=3]> sdy.mesh @n = <["b"=2, "a"=3]> func.func'
     )
     x = np.arange(24, dtype=np.float32).reshape(6, 4) ** 2
-    np.testing.assert_array_equal(np.asarray(ml.compile(ml.parse(text), target)(x)[0]), [x.sum(0)] * 6)
+    np.testing.assert_array_equal(
+        np.asarray(ml.compile(ml.parse(text), target)(x)[0]), [x.sum(0)] * 6
+    )
 
 
 @pytest.mark.parametrize("target", ["interp", "cpu"])
@@ -217,3 +225,15 @@ def test_code_for_each_device_has_its_bounds_checked(target):
     np.testing.assert_array_equal(np.asarray(exe(x)[0]), [[0, 1], [5, 6], [10, 11]])
     with pytest.raises(ml.Error, match="on device 2"):
         exe(np.zeros((3, 3), np.float32))
+
+
+def test_ctrl_c_stops_devices_that_loop_for_ever():
+    body = """%y = while(%x) { (%a: f32[2]) %t = constant(value=bool[](true)) return %t }
+      { (%a: f32[2]) %s = ccl.allreduce(%a, over=@g[d]) return %s }
+      return %y"""
+    exe = ml.compile(on_three(body), "interp")
+    timer = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT])
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        exe(np.zeros((3, 2), np.float32))
+    timer.join()

@@ -157,7 +157,7 @@ func @main(%x: f32[4]) on @grid {
   EXPECT_EQ(print(parse(text)), text);
   expect_round_trip(parse(text));
   EXPECT_EQ(error_in("func @f() on @m { return }"),
-            "f:1:14: expected a mesh of this module, found '@m'");
+            "f:1:14: expected a mesh of this module, found @m");
   EXPECT_THAT(error_in(text + "func @g(%x: f32[4]) { %y = call(%x, callee=@main) return %y }"),
               HasSubstr("only per-device code may call it"));
 }
