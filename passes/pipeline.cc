@@ -65,8 +65,12 @@ PassPtr default_pipeline() {
       // The partitioner leaves views of views, and equal masks.
       canonicalize_until({"FuseOps"}),
       pass_named("CombineCollectives"),
+      // After the last pass that changes which collectives there are, or their order.
+      pass_named("MatchCollectives"),
+      pass_named("LegalizeReductions"),
       pass_named("FuseOps"),
       pass_named("EmitKernels"),
+      pass_named("OverlapCollectives"),
       pass_named("FallbackDistribute"),
       // No stage, so a module lowered for another target is refused.
       pass_named("VerifyDistribution"),

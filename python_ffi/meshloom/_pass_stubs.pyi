@@ -18,12 +18,18 @@ def LegalizeOps() -> Pass:
     """Turns each op that is defined by an index expression into a call of its kernel."""
 def LegalizeRedistribute() -> Pass:
     """Turns each redistribute into collectives and local slices."""
+def LegalizeReductions() -> Pass:
+    """For a GPU, reduces 16-bit integers, and the extremes of floats, as wide integers."""
 def LowerDistIR() -> Pass:
     """Leaves the plain program that each device runs on its shards."""
 def LowerGlobalViewToLocalView() -> Pass:
     """Makes each op compute one shard, with the offsets, masks and exchanges that this takes."""
 def LowerTIR() -> Pass:
     """Flattens buffers, unrolls loops and simplifies indices."""
+def MatchCollectives() -> Pass:
+    """Proves that the members of each group issue matching collectives in one order."""
+def OverlapCollectives(*, look_ahead: int = 32, memory_growth: float = 0.125) -> Pass:
+    """Splits collectives into a start and a wait, with independent kernels between."""
 def PlanMemory() -> Pass:
     """Gives each intermediate tensor a slot of the arena, shared when lifetimes allow."""
 def PropagateSharding(*, replication: str = 'warn') -> Pass:

@@ -1,5 +1,6 @@
 """Small programs that each of four devices runs, for the tests of the passes on collectives."""
 
+import re
 import warnings
 
 import numpy as np
@@ -60,6 +61,15 @@ def lowered(module, last):
     """The module after the default pipeline's pass of that name."""
     pipeline = P.default_pipeline()
     return P.Sequential(list(pipeline)[: pipeline.names.index(last) + 1])(module)
+
+
+def kernels_beside(text):
+    """For each collective that has a result, the kernels that lie between it and its wait."""
+    counts = []
+    for start in re.finditer(r"(%\S+) = ccl\.(?!wait)", text):
+        between, wait, _ = text[start.end() :].partition(f"ccl.wait({start[1]})")
+        counts.append(between.count("call_tir(") if wait and "return" not in between else 0)
+    return counts
 
 
 def run(module, same=0, own=(0, 0, 0, 0), target="cpu", **options):

@@ -232,7 +232,13 @@ def test_compile_runs_the_default_pipeline_from_where_the_module_is(mlp):
     for done in range(2, names.index("VerifyDistribution")):
         module = P.Sequential(list(P.default_pipeline())[:done])(mlp)
         rest = names_run(lambda module=module: ml.compile(module))
-        repeated = {"Canonicalize": 1, "CombineCollectives": 2}  # these two are no stages
+        repeated = {  # these are no stages
+            "Canonicalize": 1,
+            "CombineCollectives": 2,
+            "MatchCollectives": 3,
+            "LegalizeReductions": 4,
+            "OverlapCollectives": 1,
+        }
         assert rest == names[done - repeated.get(names[done - 1], 0) :]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import meshloom as ml
+from device_code import kernels_beside, lowered
 
 TESTS = Path(__file__).parents[1]
 SHARDING = [
@@ -115,6 +116,19 @@ def test_kept_packed_weights_give_the_same_bits(program):
         np.testing.assert_array_equal(np.asarray(exe(*placed)[0]), np.asarray(first[0]))
 
 
+@each(WORKLOADS, "gpt2_train_fsdp", "ring_attention", "moe_ep", "resnet_block")
+def test_most_collectives_have_kernels_beside_them(program):
+    text = str(lowered(program.module, "OverlapCollectives"))
+    assert 2 * sum(count > 0 for count in kernels_beside(text)) >= len(kernels_beside(text)) > 0
+
+
+@each(WORKLOADS)
+def test_overlap_costs_little_memory(program):
+    plain = ml.passes.default_pipeline().drop("OverlapCollectives")
+    before = ml.compile(program.module, "cpu", pipeline=plain).report()["peak_bytes_per_device"]
+    assert program.on_cpu.report()["peak_bytes_per_device"] <= 1.125 * before
+
+
 def share_of_xlas_bytes(program):
     return program.on_cpu.report()["bytes_per_device"] / program.xla["bytes_per_device_fair"]
 
@@ -128,10 +142,10 @@ def test_moves_and_computes_about_as_much_as_xla_at_most(program):
 
 @each(WORKLOADS)
 def test_no_op_forces_a_gather(program):
-    lowered = ml.passes.PropagateSharding(replication="error")(
+    placed = ml.passes.PropagateSharding(replication="error")(
         ml.passes.Canonicalize()(program.module)
     )
-    assert lowered.stages == ("PropagateSharding",)
+    assert placed.stages == ("PropagateSharding",)
 
 
 def test_the_workloads_move_fewer_bytes_than_xla():
