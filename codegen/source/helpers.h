@@ -16,6 +16,10 @@ namespace meshloom::source {
 std::string scalar_helpers(tir::Target::Kind kind);
 std::string vector_helpers(int64_t lanes);  // for the CPU; they follow the scalar ones
 
+// Parts of vector_helpers.
+std::string vector_access();
+std::string vector_math();
+
 // `text` once for each row. The words of a row take the places of those of `keys`:
 //   for_each("$T $U", {"i8 u8", "i16 u16"}, "$U abs($T);")  is  "u8 abs(i8);u16 abs(i16);"
 std::string for_each(std::string_view keys, std::initializer_list<std::string_view> rows,

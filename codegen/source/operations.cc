@@ -56,6 +56,10 @@ const char* infix_for(Prim prim, DType dtype) {
   }
 }
 
+bool is_narrow_integer(DType dtype) { return is_integer(dtype) && byte_width(dtype) < 4; }
+
+bool counts_bits(Prim prim) { return prim == Prim::Popcount || prim == Prim::LeadingZeros; }
+
 Code operate_in(DType wider, Prim prim, DType dtype, Form form, std::vector<Code> args) {
   for (Code& arg : args) arg = convert(wider, dtype, form, arg);
   const Code result = operate(prim, wider, form, std::move(args));
@@ -66,6 +70,11 @@ Code operate_in(DType wider, Prim prim, DType dtype, Form form, std::vector<Code
 DType stepping_stone(DType to, DType from, Form form) {
   if (is_narrow_float(from)) return DType::F32;
   if (is_narrow_float(to) && byte_width(from) < 4) return DType::F32;
+  if (form == Form::Vector && from != DType::I32) {
+    if (is_narrow_integer(from) || (is_narrow_integer(to) && !is_float(from))) return DType::I32;
+  }
+  // An integer that f32 cannot hold is beyond the range of f16.
+  if (to == DType::F16 && is_integer(from) && form == Form::Vector) return DType::F32;
   const bool is_exact_in_f64 = is_integer(from) && byte_width(from) == 4;
   return is_narrow_float(to) && is_exact_in_f64 && form == Form::Scalar ? DType::F64 : to;
 }
@@ -82,9 +91,7 @@ bool is_type_name(std::string_view word) {
   return word == "pred" || parse_dtype(word).has_value();
 }
 
-bool has_vector_form(DType dtype) {
-  return byte_width(dtype) == 4 || dtype == DType::Bool || dtype == DType::BF16;
-}
+bool has_vector_form(DType dtype) { return byte_width(dtype) <= 4; }
 
 Code literal(Scalar value) {
   const std::string text = literal_text(value);
@@ -98,6 +105,9 @@ Code operate(Prim prim, DType dtype, Form form, std::vector<Code> args) {
   }
   // A true lane is -1, which would sort below a false one.
   if (dtype == DType::Bool && tir::is_comparison(prim) && !is_scalar) {
+    return operate_in(DType::I32, prim, dtype, form, std::move(args));
+  }
+  if (is_narrow_integer(dtype) && !is_scalar && !counts_bits(prim) && prim != Prim::Select) {
     return operate_in(DType::I32, prim, dtype, form, std::move(args));
   }
   const std::string first = args[0].operand();
@@ -130,8 +140,13 @@ Code convert(DType to, DType from, Form form, const Code& value) {
   return {fmt::format("({}){}", type_name(to), value.operand())};
 }
 
-// Narrow floats and vectors of any type are their bits already.
+// Narrow floats are their bits already. So are vectors, but for the sign of a narrow integer, which
+// fills its lane.
 Code bitcast(DType to, DType from, Form form, const Code& value) {
+  if (form == Form::Vector && (is_narrow_integer(to) || is_narrow_integer(from))) {
+    const auto bits_of = [](DType dtype) { return is_float(dtype) ? unsigned_of(dtype) : dtype; };
+    return convert(bits_of(to), bits_of(from), form, value);
+  }
   if (form == Form::Scalar && from >= DType::F32) {
     const Code bits{fmt::format("ml_bits_of_{}({})", type_name(from), value.text)};
     return convert(to, unsigned_of(from), form, bits);

@@ -22,6 +22,9 @@ constexpr std::string_view kMachine = R"(
 #define ML_NEON 0
 #endif
 
+// Whether the multiply-add of vectors is sure to round only once.
+#define ML_FUSES (ML_HAS_FMA && (ML_X86_BITS || ML_NEON))
+
 #ifdef __has_builtin
 #define ML_HAS_BUILTIN(name) __has_builtin(name)
 #else
@@ -29,17 +32,12 @@ constexpr std::string_view kMachine = R"(
 #endif
 )";
 
-// Every lane has 32 bits. A pred lane is 0 or -1, and a bf16 lane has its bits in the low half.
+// Every lane has 32 bits. A pred lane is 0 or -1, that of a narrow integer has its value, and that
+// of a narrow float has its bits in the low half.
 constexpr std::string_view kTypes = R"(
 typedef $LANE v$T __attribute__((vector_size(4 * ML_LANES)));
 
-typedef $T ml_stored_$T __attribute__((vector_size(sizeof($T) * ML_LANES), aligned(1), may_alias));
-
 ML_INLINE v$T ml_splat_v$T($T x) { return (v$T)ML_EACH_LANE($SIGNx); }
-
-ML_INLINE v$T ml_gather_v$T(const $T* p, i64 stride) {
-  return (v$T)ML_EACH_LANE($SIGNp[l * stride]);
-}
 )";
 
 constexpr std::string_view kMasks = R"(
@@ -50,11 +48,16 @@ ML_INLINE vpred ml_lanes_below(i32 stride, i64 limit) {
   return stride * ml_iota() < (i32)ml_max_i64(-(1 << 30), ml_min_i64(limit, 1 << 30));
 }
 
+// For the mask registers of AVX-512.
+#define ML_BITS_OF(mask) __builtin_ia32_cmpd512_mask(mask, (vpred){0}, /* unequal */ 4, 0xffff)
+
 ML_INLINE int ml_any(vpred mask) {
 #if ML_X86_BITS == 512
-  return __builtin_ia32_cmpd512_mask(mask, (vpred){0}, /* unequal */ 4, 0xffff) != 0;
+  return ML_BITS_OF(mask) != 0;
 #elif ML_X86_BITS == 256
   return __builtin_ia32_movmskps256((vf32)mask) != 0;
+#elif defined(__SSE2__) && ML_LANES == 4
+  return __builtin_ia32_movmskps((vf32)mask) != 0;
 #else
   i32 any = 0;
   for (int l = 0; l < ML_LANES; ++l) any |= mask[l];
@@ -72,91 +75,8 @@ ML_INLINE vf32 ml_select_vf32(vpred mask, vf32 a, vf32 b) {
 )";
 
 constexpr std::string_view kSelect = R"(
-ML_INLINE v$T ml_select_v$T(vpred mask, v$T a, v$T b) { return ((v$T)mask & a) | (~(v$T)mask & b); }
-)";
-
-constexpr std::string_view kWholeAccess = R"(
-ML_INLINE v$T ml_load_v$T(const $T* p) { return *(const ml_stored_$T*)p; }
-
-ML_INLINE void ml_store_v$T($T* p, v$T x) { *(ml_stored_$T*)p = x; }
-)";
-
-constexpr std::string_view kNarrowAccess = R"(
-ML_INLINE vpred ml_load_vpred(const pred* p) {
-  return -__builtin_convertvector(*(const ml_stored_pred*)p, vpred);
-}
-
-ML_INLINE void ml_store_vpred(pred* p, vpred x) {
-  *(ml_stored_pred*)p = __builtin_convertvector(-x, ml_stored_pred);
-}
-
-ML_INLINE vbf16 ml_load_vbf16(const bf16* p) {
-#if ML_X86_BITS == 256 && !defined(__clang__)
-  typedef short shorts __attribute__((vector_size(16)));
-  return (vbf16)__builtin_ia32_pmovzxwd256((shorts)*(const ml_stored_bf16*)p);
-#else
-  return __builtin_convertvector(*(const ml_stored_bf16*)p, vbf16);
-#endif
-}
-
-ML_INLINE void ml_store_vbf16(bf16* p, vbf16 x) {
-  *(ml_stored_bf16*)p = __builtin_convertvector(x, ml_stored_bf16);
-}
-)";
-
-// These touch the first n elements alone. $WORDS tells whether masked instructions fit the type.
-constexpr std::string_view kPartialAccess = R"(
-ML_INLINE v$T ml_load_first_v$T(const $T* p, i64 n) {
-#if $WORDS && ML_X86_BITS == 512
-  return (v$T)__builtin_ia32_loadups512_mask((const f32*)p, (vf32){0}, (1 << n) - 1);
-#elif $WORDS && ML_X86_BITS == 256
-  return (v$T)__builtin_ia32_maskloadps256((const vf32*)p, ml_iota() < (i32)n);
-#else
-  if (n == ML_LANES) return ml_load_v$T(p);
-  $T lanes[ML_LANES] = {0};
-  for (i64 l = 0; l < n; ++l) lanes[l] = p[l];
-  return ml_load_v$T(lanes);
-#endif
-}
-
-ML_INLINE void ml_store_first_v$T($T* p, v$T x, i64 n) {
-  // Some processors take many cycles over a masked store.
-  if (n == ML_LANES) {
-    ml_store_v$T(p, x);
-    return;
-  }
-#if $WORDS && ML_X86_BITS == 512
-  __builtin_ia32_storeups512_mask((f32*)p, (vf32)x, (1 << n) - 1);
-#elif $WORDS && ML_X86_BITS == 256
-  __builtin_ia32_maskstoreps256((vf32*)p, ml_iota() < (i32)n, (vf32)x);
-#else
-  $T lanes[ML_LANES];
-  ml_store_v$T(lanes, x);
-  for (i64 l = 0; l < n; ++l) p[l] = lanes[l];
-#endif
-}
-)";
-
-// These read only the lanes of the mask.
-constexpr std::string_view kMaskedAccess = R"(
-ML_INLINE v$T ml_gather_where_v$T(const $T* p, i64 stride, vpred mask) {
-  if (!ml_any(~mask)) return ml_gather_v$T(p, stride);
-  v$T x = {0};
-  for (int l = 0; l < ML_LANES; ++l) {
-    if (mask[l]) x = ml_select_v$T(ml_iota() == l, ml_splat_v$T(p[l * stride]), x);
-  }
-  return x;
-}
-
-ML_INLINE v$T ml_load_where_v$T(const $T* p, vpred mask) {
-#if $WORDS && ML_X86_BITS == 512
-  const u16 bits = __builtin_ia32_cmpd512_mask(mask, (vpred){0}, /* unequal */ 4, 0xffff);
-  return (v$T)__builtin_ia32_loadups512_mask((const f32*)p, (vf32){0}, bits);
-#elif $WORDS && ML_X86_BITS == 256
-  return (v$T)__builtin_ia32_maskloadps256((const vf32*)p, mask);
-#else
-  return ml_any(~mask) ? ml_gather_where_v$T(p, 1, mask) : ml_load_v$T(p);
-#endif
+ML_INLINE v$T ml_select_v$T(vpred mask, v$T a, v$T b) {
+  return (v$T)((mask & (vi32)a) | (~mask & (vi32)b));
 }
 )";
 
@@ -206,6 +126,73 @@ ML_INLINE v$T ml_v$T_from_vf32(vf32 x) {
 ML_INLINE vbf16 ml_vbf16_from_v$T(v$T x) { return (vbf16)ML_EACH_LANE(ml_bf16_from_f64(x[l])); }
 )";
 
+// Narrow integers compute as i32, and wrap on their way back. They lack $SPARE of its bits.
+constexpr std::string_view kNarrowIntegers = R"(
+ML_INLINE vi32 ml_vi32_from_v$T(v$T x) { return (vi32)x; }
+
+ML_INLINE v$T ml_v$T_from_vi32(vi32 x) {
+  return $LOW < 0 ? (v$T)((vu32)x << $SPARE) >> $SPARE : (v$T)x & $HIGH;
+}
+
+ML_INLINE v$T ml_v$T_from_vf32(vf32 x) {
+  x = ml_quick_max((vf32)((vi32)x & (x == x)), ml_splat_vf32($LOW));
+  return (v$T)__builtin_convertvector(ml_quick_min(x, ml_splat_vf32($HIGH)), vi32);
+}
+
+ML_INLINE v$T ml_popcount_v$T(v$T a) { return (v$T)ml_popcount_vu32((vu32)a << $SPARE); }
+)";
+
+// Without F16C, these follow the scalar conversions.
+constexpr std::string_view kHalves = R"(
+// On x86, the register that holds the low halves of all lanes, side by side.
+typedef short ml_halves __attribute__((vector_size(ML_LANES == 16 ? 32 : 16)));
+
+#if ML_X86_BITS
+ML_INLINE ml_halves ml_pack_halves(vu32 x) {
+  ml_halves halves;
+#if ML_X86_BITS == 512
+  __asm__("vpmovdw %1, %0" : "=v"(halves) : "v"(x));
+#elif ML_X86_BITS == 256
+  const ml_halves high = (ml_halves)__builtin_ia32_vextractf128_ps256((vf32)x, 1);
+  __asm__("vpackusdw %2, %x1, %0" : "=x"(halves) : "x"(x), "x"(high));
+#else
+  __asm__("vpackusdw %1, %1, %0" : "=x"(halves) : "x"(x));
+#endif
+  return halves;
+}
+#endif
+
+ML_INLINE vf32 ml_vf32_from_vf16(vf16 x) {
+#if ML_X86_BITS == 512 || (ML_X86_BITS && defined(__F16C__))
+  vf32 result;
+  __asm__("vcvtph2ps %1, %0" : "=v"(result) : "v"(ml_pack_halves(x)));
+  return result;
+#else
+  const vi32 rest = (vi32)x & 0x7fff;
+  const vi32 normal = (rest << 13) + (112 << 23) + ((rest >= 0x7c00) & 112 << 23);
+  const vf32 subnormal = ml_vf32_from_vi32(rest) * 0x1p-24f;
+  const vf32 magnitude = ml_select_vf32(rest < 0x400, subnormal, (vf32)normal);
+  return (vf32)((x & 0x8000) << 16 | (vu32)magnitude);
+#endif
+}
+
+ML_INLINE vf16 ml_vf16_from_vf32(vf32 x) {
+#if ML_X86_BITS == 512 || (ML_X86_BITS && defined(__F16C__))
+  ml_halves halves;
+  __asm__("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(x));
+  vf16 result;
+  __asm__("vpmovzxwd %1, %0" : "=v"(result) : "v"(halves));
+  return result;
+#else
+  const vf32 a = ml_abs_vf32(x);
+  const vi32 normal = ((vi32)a - (112 << 23) + 0xfff + ((vi32)a >> 13 & 1)) >> 13;
+  const vi32 finite = ml_select_vi32(a < 0x1p-14f, (vi32)(a + 0.5f) & 0x7ff, normal);
+  const vi32 magnitude = ml_select_vi32(a < 0x1p16f, finite, 0x7c00 | ((x != x) & 0x200));
+  return ((vu32)x >> 16 & 0x8000) | (vu32)magnitude;
+#endif
+}
+)";
+
 constexpr std::string_view kRightShifts = R"(
 ML_INLINE vi32 ml_shift_right_vi32(vi32 a, vi32 b) { return a >> ((b | ((vu32)b >= 32)) & 31); }
 
@@ -226,10 +213,20 @@ ML_INLINE vf32 ml_quick_$op(vf32 a, vf32 b) {
 )";
 
 constexpr std::string_view kExtrema = R"(
+#if ML_X86_BITS == 512
+ML_INLINE vf32 ml_nan_or(vf32 a, vf32 b, vf32 otherwise) {
+  const u16 unordered = __builtin_ia32_cmpps512_mask(a, b, /* either is NaN */ 3, -1, 4);
+  __asm__("vpord %2, %1, %0%{%3%}" : "+v"(otherwise) : "v"(a), "v"(b), "Yk"(unordered));
+  return otherwise;
+}
+#endif
+
 ML_INLINE vf32 ml_max_vf32(vf32 a, vf32 b) {
 #if ML_NEON
   __asm__("fmax %0.4s, %0.4s, %1.4s" : "+w"(a) : "w"(b));
   return a;
+#elif ML_X86_BITS == 512 && defined(__AVX512DQ__)
+  return ml_nan_or(a, b, __builtin_ia32_rangeps512_mask(a, b, /* greater */ 5, a, -1, 4));
 #else
   return (vf32)(((vi32)ml_quick_max(a, b) | (a != a)) & ((vi32)a | 0x7fffffff));
 #endif
@@ -239,6 +236,8 @@ ML_INLINE vf32 ml_min_vf32(vf32 a, vf32 b) {
 #if ML_NEON
   __asm__("fmin %0.4s, %0.4s, %1.4s" : "+w"(a) : "w"(b));
   return a;
+#elif ML_X86_BITS == 512 && defined(__AVX512DQ__)
+  return ml_nan_or(a, b, __builtin_ia32_rangeps512_mask(a, b, /* lesser */ 4, a, -1, 4));
 #else
   return (vf32)((vi32)ml_quick_min(a, b) | (vi32)ml_quick_min(b, a));
 #endif
@@ -315,54 +314,6 @@ ML_INLINE vf32 ml_ramp_vf32(i64 first, i64 stride) {
 }
 )";
 
-// The coefficients are minimax fits for relative error.
-constexpr std::string_view kExpAndTanh = R"(
-ML_INLINE vf32 ml_horner(vf32 sum, vf32 x, f32 next) {
-  return ml_fma_vf32(sum, x, ml_splat_vf32(next));
-}
-
-// Within 2 ulp, or 2.3 without fma. With x = n ln 2 + r, it is a polynomial in r, times 2^n.
-ML_INLINE vf32 ml_exp_vf32(vf32 x) {
-  // Lanes that give zero are set aside, since underflow is slow on some processors.
-  vpred kept = ~(x < -104.0f);
-#if ML_X86_BITS == 256
-  __asm__("" : "+v"(kept));  // or gcc makes a slower blend of each "and"
-#endif
-  x = ml_quick_min(ml_splat_vf32(89.0f), (vf32)((vi32)x & kept));
-  // The sum rounds to an integer, and its last nine bits are n plus twice the exponent's bias.
-  const f32 shift = 0x1.8p23f + 254;
-  const vf32 shifted = ml_horner(x, ml_splat_vf32(1.442695f), shift);
-  const vf32 n = shifted - shift;
-  vf32 r = ml_fma_vf32(n, ml_splat_vf32(-0.693359375f), x);
-  r = ml_fma_vf32(n, ml_splat_vf32(2.1219444e-4f), r);
-  vf32 p = ml_horner(ml_splat_vf32(0.008290297f), r, 0.041898023f);
-  p = ml_horner(p, r, 0.16667637f);
-  p = ml_horner(p, r, 0.49999148f);
-  p = ml_horner(p, r, 0.9999997f);
-  p = ml_horner(p, r, 1.0f);
-  // In two factors, since 2^n itself may be too large or too small for a float.
-  const vu32 half = (vu32)shifted >> 1;
-  p = p * (vf32)(half << 23) * (vf32)(((vu32)shifted - half) << 23);
-  return (vf32)((vi32)p & kept);
-}
-
-// Within 5.2 ulp, or 6.2 without fma, and never beyond 1. It is a rational function of |x|.
-ML_INLINE vf32 ml_tanh_vf32(vf32 x) {
-  const vf32 one = ml_splat_vf32(1.0f);
-  const vf32 a = ml_abs_vf32(x);
-  const vf32 s = a * a;
-  vf32 p = ml_horner(ml_splat_vf32(1.4333024e-8f), s, 2.1299384e-5f);
-  p = ml_horner(p, s, 0.0035370786f);
-  p = ml_horner(p, s, 0.1341586f);
-  vf32 q = ml_horner(ml_splat_vf32(8.1718883e-7f), s, 3.3537723e-4f);
-  q = ml_horner(q, s, 0.026034491f);
-  q = ml_horner(q, s, 0.46749187f);
-  const vf32 y = ml_fma_vf32(p, s * a, a) / ml_horner(q, s, 1.0f);
-  const vf32 magnitude = ml_select_vf32(a > 8.5f, one, ml_quick_min(one, y));
-  return (vf32)((vi32)magnitude | ((vi32)x ^ (vi32)a));
-}
-)";
-
 constexpr std::string_view kUnaryByLane = R"(
 ML_INLINE v$T ml_$op_v$T(v$T x) {
   for (int l = 0; l < ML_LANES; ++l) x[l] = ml_$op_$T(x[l]);
@@ -398,14 +349,13 @@ std::string lane_macros(int64_t lanes) {
 std::string vector_helpers(int64_t lanes) {
   std::string text = lane_macros(lanes);
   text += kMachine;
-  text += for_each("$T $LANE $SIGN", {"f32 f32", "i32 i32", "u32 u32", "bf16 u32", "pred i32 -"},
+  text += for_each("$T $LANE $SIGN",
+                   {"f32 f32", "i32 i32", "u32 u32", "i16 i32", "u16 u32", "i8 i32", "u8 u32",
+                    "bf16 u32", "f16 u32", "pred i32 -"},
                    kTypes);
   text += kMasks;
-  text += for_each("$T", {"i32", "u32", "bf16", "pred"}, kSelect);
-  text += for_each("$T", {"f32", "i32", "u32"}, kWholeAccess);
-  text += kNarrowAccess;
-  text += for_each("$T $WORDS", {"f32 1", "i32 1", "u32 1", "bf16 0", "pred 0"}, kPartialAccess);
-  text += for_each("$T $WORDS", {"f32 1", "i32 1", "u32 1", "bf16 0", "pred 0"}, kMaskedAccess);
+  text += for_each("$T", {"i32", "u32", "i16", "u16", "i8", "u8", "bf16", "f16", "pred"}, kSelect);
+  text += vector_access();
   text += for_each("$T $OTHER $LOW $HIGH",
                    {"i32 u32 ~0x7fffffff 0x7fffffff", "u32 i32 0 0xffffffff"}, kIntegers);
   text += kRightShifts;
@@ -413,12 +363,16 @@ std::string vector_helpers(int64_t lanes) {
   text += kExtrema;
   text += for_each("$op $X86 $NEON", {"round_even 8 n", "floor 9 m", "ceil 10 p"}, kRounding);
   text += kFloats;
-  text += kExpAndTanh;
-  text += for_each(
-      "$op $T",
-      {"expm1 f32", "log f32", "log1p f32", "erf f32", "erfc f32", "lgamma f32", "cbrt f32",
-       "tan f32", "sin f32", "cos f32", "leading_zeros i32", "leading_zeros u32"},
-      kUnaryByLane);
+  text += for_each("$T $SPARE $LOW $HIGH",
+                   {"i8 24 -0x80 0x7f", "u8 24 0 0xff", "i16 16 -0x8000 0x7fff", "u16 16 0 0xffff"},
+                   kNarrowIntegers);
+  text += kHalves;
+  text += vector_math();
+  text +=
+      for_each("$op $T",
+               {"lgamma f32", "cbrt f32", "tan f32", "leading_zeros i32", "leading_zeros u32",
+                "leading_zeros i16", "leading_zeros u16", "leading_zeros i8", "leading_zeros u8"},
+               kUnaryByLane);
   text += for_each("$op $T",
                    {"pow f32", "pow i32", "pow u32", "atan2 f32", "rem f32", "div i32", "rem i32",
                     "div u32", "rem u32"},

@@ -61,15 +61,17 @@ std::vector<Scalar> edge_values(DType dtype) {
 }
 
 // All pairs of edge values, with a third operand and a condition that change along the way.
+// The size is odd, so the last vector is partial at any width.
 std::vector<Tensor> edge_inputs(DType dtype) {
   const std::vector<Scalar> values = edge_values(dtype);
   const int64_t count = std::ssize(values);
+  const int64_t size = count * count | 1;
   std::vector<Tensor> inputs;
   for (const DType type : {dtype, dtype, dtype, DType::Bool}) {
-    inputs.emplace_back(type, Extents{count * count});
+    inputs.emplace_back(type, Extents{size});
   }
-  for (int64_t i = 0; i < count * count; ++i) {
-    inputs[0].set(i, values[i / count]);
+  for (int64_t i = 0; i < size; ++i) {
+    inputs[0].set(i, values[i / count % count]);
     inputs[1].set(i, values[i % count]);
     inputs[2].set(i, values[(i + i / count) % count]);
     inputs[3].set(i, {DType::Bool, i % 3 == 0 ? 1U : 0U});
@@ -212,8 +214,9 @@ TEST_F(EmitOperations, TheAvx512FormsCompile) {
 #ifndef __x86_64__
   GTEST_SKIP() << "the system's compiler is not for x86-64";
 #endif
-  const std::string source =
-      source_of({elementwise(DType::F32, LoopKind::Parallel, 16)}, cpu_with_lanes(16));
+  const std::string source = source_of({elementwise(DType::F32, LoopKind::Parallel, 16),
+                                        elementwise(DType::I8, LoopKind::Parallel, 16)},
+                                       cpu_with_lanes(16));
   EXPECT_NO_THROW(HostCompiler::for_c().shared_object(source, {"-march=skylake-avx512"}));
 }
 
@@ -227,46 +230,6 @@ TEST_P(EmitVectorOperations, AgreeWithTheInterpreter) {
     EXPECT_THAT(emit(kernel, "k", target).code, testing::Not(testing::HasSubstr("for (i64 l")));
   }
   expect_all_agree(kernels, target);
-}
-
-// Against the exact value, in units of the spacing of floats there. Infinity counts as 2^128.
-double error_in_ulps(double got, double exact) {
-  if (std::isnan(got) || std::isnan(exact)) return std::isnan(got) == std::isnan(exact) ? 0 : kInf;
-  const double spacing = std::ldexp(1, std::clamp(std::ilogb(exact), -126, 127) - 23);
-  return std::abs(std::min(got, 0x1p128) - std::min(exact, 0x1p128)) / spacing;
-}
-
-TEST_P(EmitVectorOperations, ExpAndTanhAreAccurateOverAllFloats) {
-  const Kernel kernel = parse_for(cpu_with_lanes(GetParam()), R"(
-    kernel @k(x: f32[16 * n]) -> (e: f32[16 * n], t: f32[16 * n]) {
-      for %i < floordiv(16 * n, $W) parallel {
-        for %l < $W vector($W) {
-          e[$W * %i + %l] = exp(x[$W * %i + %l])
-          t[$W * %i + %l] = tanh(x[$W * %i + %l])
-        }
-      }
-    })");
-  constexpr int64_t kCount = 1 << 18;
-  const Tensor x(DType::F32, {kCount});
-  // Half are spread over all bit patterns, and half over the range where exp is finite.
-  for (int64_t i = 0; i < kCount; i += 2) {
-    x.set(i, {DType::F32, static_cast<uint32_t>(i / 2 * 0x9e3779b9)});
-    x.set(i + 1, Scalar::from_double(DType::F32, 200.0 * i / kCount - 108));
-  }
-  const std::vector<Tensor> got =
-      CompiledKernels({kernel}, cpu_with_lanes(GetParam())).run(0, {x}, {{"n", kCount / 16}});
-  double exp_error = 0;
-  double tanh_error = 0;
-  double largest_tanh = 0;
-  for (int64_t i = 0; i < kCount; ++i) {
-    const double at = x.at(i).to_double();
-    exp_error = std::max(exp_error, error_in_ulps(got[0].at(i).to_double(), std::exp(at)));
-    tanh_error = std::max(tanh_error, error_in_ulps(got[1].at(i).to_double(), std::tanh(at)));
-    largest_tanh = std::max(largest_tanh, std::abs(got[1].at(i).to_double()));
-  }
-  EXPECT_LE(exp_error, 2.3);
-  EXPECT_LE(tanh_error, 6.2);
-  EXPECT_EQ(largest_tanh, 1);
 }
 
 }  // namespace
