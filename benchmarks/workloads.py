@@ -1,63 +1,50 @@
 """Times the `bench` size of each workload in turns with XLA:CPU, on the same two-device mesh.
 
-Both get the same StableHLO and arguments that are on the devices already. Every timed result of
-meshloom is checked against XLA's.
+Both get the same StableHLO and arguments that are on the devices already, and results are checked
+against XLA's. The limit is the longer of two times: the matmul flops at the f32 FMA peak, and one
+pass over the arguments and results at the rate at which a block of their size can be read.
 """
 
 from __future__ import annotations
 
-import argparse
-import statistics
-import time
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from statistics import geometric_mean
 
 import jax
 import numpy as np
+from bar_chart import bar_chart
+from harness import choose, make_parser, print_table, time_in_turns
 from jax.sharding import NamedSharding
+from limits import Limits, measure_limits
 from models import WORKLOADS
-from rich.console import Console
-from rich.table import Table
 
 import meshloom as ml
 
-DEFAULT = ["mlp_tp", "gpt2_tp", "llama_dp_tp"]
-WARM_UP_CALLS = 3
-# Of the largest element of a result. Summing in another order moves f32 by about 1e-6 of that.
-TOLERANCE = {"float32": 2e-5, "bfloat16": 5e-2}
+MIB = 1 << 20
+PAGE = 4096
 
 
 @dataclass
-class Timing:
+class Measurement:
     name: str
     ours: float
     xla: float
     flops: int
+    moved_bytes: int
+    limits: Limits
+    temporary_bytes: int
+    xla_temporary_bytes: int
+    packed_bytes: int
 
     @property
-    def ratio(self) -> float:
-        return self.xla / self.ours
+    def memory_ratio(self) -> float:
+        """Each side counts as a page at least, since either may need nothing."""
+        return max(self.temporary_bytes, PAGE) / max(self.xla_temporary_bytes, PAGE)
 
 
-def check(name: str, results: Any, expected: list[np.ndarray]) -> None:
-    for result, want in zip(results, expected, strict=True):
-        wide = want.astype(np.float64)
-        error = np.abs(np.asarray(result).astype(np.float64) - wide).max()
-        if not error <= TOLERANCE.get(want.dtype.name, 0) * np.abs(wide).max():
-            raise SystemExit(f"{name}: a result differs from XLA's by {error}")
-
-
-def time_call(call: Callable[[], Any]) -> tuple[float, Any]:
-    """Times the second of two calls, so that neither side finds the other's data in the caches."""
-    call()
-    start = time.perf_counter()
-    result = call()
-    return time.perf_counter() - start, result
-
-
-def measure(name: str, rounds: int) -> Timing:
+def measure(name: str, rounds: int) -> Measurement:
     workload = WORKLOADS[name]("bench")
     mesh = workload.mesh
     rng = np.random.default_rng(zlib.crc32(name.encode()))
@@ -73,45 +60,69 @@ def measure(name: str, rounds: int) -> Timing:
     compiled, on_xla = lowered.compile(), jax.device_put(arrays, layouts)
     exe = ml.compile(ml.parse(lowered.as_text()), target="cpu")
     placed = exe.place(*jax.tree.leaves(arrays))
+    calls = {
+        "XLA": lambda: jax.block_until_ready(jax.tree.leaves(compiled(*on_xla))),
+        "meshloom": lambda: exe(*placed),
+    }
+    expected = [np.array(result) for result in calls["XLA"]()]
+    seconds = time_in_turns(name, calls, expected, rounds)
 
-    def run_xla() -> Any:
-        return jax.block_until_ready(compiled(*on_xla))
-
-    for _ in range(WARM_UP_CALLS):
-        exe(*placed)
-        expected = [np.asarray(out) for out in jax.tree.leaves(run_xla())]
-    ours, xla = [], []
-    for _ in range(rounds):
-        xla.append(time_call(run_xla)[0])
-        seconds, results = time_call(lambda: exe(*placed))
-        ours.append(seconds)
-        check(name, results, expected)
     report = exe.report()
-    flops = report["matmul_flops_per_device"] * report["devices"]
-    return Timing(name, statistics.median(ours), statistics.median(xla), flops)
+    moved_bytes = sum(array.nbytes for array in (*jax.tree.leaves(arrays), *expected))
+    return Measurement(
+        name,
+        seconds["meshloom"],
+        seconds["XLA"],
+        report["matmul_flops_per_device"] * report["devices"],
+        moved_bytes,
+        measure_limits(moved_bytes, rounds),
+        report["temporary_bytes_per_device"],
+        compiled.memory_analysis().temp_size_in_bytes,
+        report["packed_bytes_per_device"],
+    )
+
+
+def print_speed(measurements: list[Measurement], plot: Path | None) -> None:
+    peak = max(m.limits.flops for m in measurements)
+    rows, bars = [], []
+    for m in measurements:
+        least, bound = max((m.flops / peak, "FMA"), (m.moved_bytes / m.limits.bandwidth, "bytes"))
+        speed_up, at_limit, share = m.xla / m.ours, m.xla / least, f"{least / m.ours:.0%}"
+        rows.append((m.name, m.ours * 1e3, m.xla * 1e3, speed_up, bound, share, at_limit))
+        bars.append((m.name, speed_up, at_limit))
+    speed_up, at_limit = (geometric_mean(bar[i] for bar in bars) for i in (1, 2))
+    rows.append(("Geometric mean", "", "", speed_up, "", f"{speed_up / at_limit:.0%}", at_limit))
+    bars.append(("Geometric mean", speed_up, at_limit))
+
+    print(f"jax {jax.__version__}; FMA peak {peak / 1e9:.0f} GFLOP/s\n")
+    times = ("meshloom, ms", "XLA:CPU, ms", "Speed-up")
+    print_table(("Workload", *times, "Limit", "Share of it", "Speed-up at it"), rows)
+    if plot:
+        plot.write_text(bar_chart("Speed-up over XLA:CPU, and in grey the limit", bars))
+
+
+def print_memory(measurements: list[Measurement]) -> None:
+    rows = []
+    for m in measurements:
+        ours, xla = m.temporary_bytes / MIB, m.xla_temporary_bytes / MIB
+        rows.append((m.name, ours, xla, m.memory_ratio, m.packed_bytes / MIB))
+    rows.append(("Geometric mean", "", "", geometric_mean(m.memory_ratio for m in measurements)))
+    header = ("MiB a device", "meshloom temporary", "XLA temporary", "Ratio", "Kept packed weights")
+    print_table(header, rows)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=DEFAULT, help="workloads of models.py")
-    parser.add_argument("--rounds", type=int, default=30, help="timed calls of each side")
+    parser = make_parser(__doc__, rounds=15)
+    parser.add_argument("names", nargs="*", help="parts of the names of workloads; default: all")
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw the speed-ups")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(WORKLOADS):
-        parser.error(f"no workload named {', '.join(sorted(unknown))}")
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2)
 
-    timings = [measure(name, options.rounds) for name in options.names]
-    table = Table(
-        *("workload", "meshloom ms", "XLA:CPU ms", "speed-up", "meshloom GFLOP/s"),
-        caption=f"medians of {options.rounds} calls; jax {jax.__version__}",
-    )
-    for t in timings:
-        cells = (t.ours * 1e3, t.xla * 1e3, t.ratio, t.flops / t.ours / 1e9)
-        table.add_row(t.name, *(f"{cell:.2f}" for cell in cells))
-    mean = statistics.geometric_mean(t.ratio for t in timings)
-    table.add_row("geometric mean", "", "", f"{mean:.2f}", "")
-    Console().print(table)
+    names = choose(parser, options.names, WORKLOADS)
+    measurements = [measure(name, options.rounds) for name in names]
+    print_speed(measurements, options.plot)
+    print_memory(measurements)
 
 
 if __name__ == "__main__":

@@ -101,6 +101,7 @@ std::string report_of(const Program& program, const Platform& platform) {
                        {"matmul_flops_per_device", program.matmul_flops.evaluate(bindings)},
                        {"peak_bytes_per_device", parameters + working_bytes(program, plan)},
                        {"parameter_bytes_per_device", parameters},
+                       {"temporary_bytes_per_device", plan.arena_bytes},
                        {"packed_bytes_per_device", packed_bytes(program, plan)},
                        {"bytes_per_device", std::llround(traffic)},
                        {"collectives", collectives}};

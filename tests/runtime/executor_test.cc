@@ -232,7 +232,8 @@ TEST(Report, DescribesACallAtTypicalSizesAndAgreesWithTheCounters) {
   const auto sum = load(program, std::make_shared<FakePlatform>());
   EXPECT_EQ(sum->report(),
             R"({"devices":4,"kernels":1,"matmul_flops_per_device":32,"peak_bytes_per_device":192,)"
-            R"("parameter_bytes_per_device":64,"packed_bytes_per_device":0,"bytes_per_device":96,)"
+            R"("parameter_bytes_per_device":64,"temporary_bytes_per_device":64,)"
+            R"("packed_bytes_per_device":0,"bytes_per_device":96,)"
             R"("collectives":[{"kind":"all_reduce","group_size":4,"operand_bytes":64,"count":1,)"
             R"("source":"model.loom:3:7","reason":"a test"}]})");
   EXPECT_EQ(sum->counters(), R"({"bytes_per_device":0,"communicators":[]})");

@@ -65,6 +65,11 @@ TEST_F(PackingTest, TwoUsesInOneCallAreNotAReuse) {
   EXPECT_THAT(executable->report(), testing::HasSubstr(R"("packed_bytes_per_device":64,)"));
 }
 
+TEST_F(PackingTest, AKeptCopyIsNotTemporaryMemory) {
+  EXPECT_THAT(build(1)->report(), testing::HasSubstr(R"("temporary_bytes_per_device":0,)"
+                                                     R"("packed_bytes_per_device":64,)"));
+}
+
 TEST_F(PackingTest, IsSharedBetweenExecutablesByKey) {
   const ShardedTensorPtr w = build(1)->place(0, ramp({kLength}));
   packs_in_four_calls(*build(1), w);

@@ -1,0 +1,82 @@
+"""A step of GPT-2 in PyTorch, with static caches and its fused attention."""
+
+from __future__ import annotations
+
+import torch
+from gpt2_step import Step
+from harness import Call
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Block(nn.Module):
+    def __init__(self, step: Step, layer: int) -> None:
+        super().__init__()
+        self.heads, self.is_prefill = step.config.heads, step.is_prefill
+        self.norm1, self.norm2 = (norm(step, f"h.{layer}.ln_{i}") for i in (1, 2))
+        names = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
+        self.qkv, self.out, self.up, self.down = (linear(step, f"h.{layer}.{n}") for n in names)
+
+    def forward(
+        self, x: Tensor, positions: Tensor, visible: Tensor, keys: Tensor, values: Tensor
+    ) -> Tensor:
+        qkv = self.qkv(self.norm1(x)).view(1, len(x), 3, self.heads, -1)
+        q, k, v = qkv.permute(2, 0, 3, 1, 4)
+        keys.index_copy_(1, positions, k[0])
+        values.index_copy_(1, positions, v[0])
+        if self.is_prefill:
+            mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        else:
+            mixed = functional.scaled_dot_product_attention(q, keys[None], values[None], visible)
+        x = x + self.out(mixed.transpose(1, 2).reshape(x.shape))
+        return x + self.down(functional.gelu(self.up(self.norm2(x)), approximate="tanh"))
+
+
+class Model(nn.Module):
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self.wte, self.wpe = (parameter(step, f"{name}.weight") for name in ("wte", "wpe"))
+        self.blocks = nn.ModuleList(Block(step, layer) for layer in range(step.config.layers))
+        self.norm = norm(step, "ln_f")
+
+    def forward(self, tokens: Tensor, positions: Tensor, caches: list[Tensor]) -> Tensor:
+        x = functional.embedding(tokens, self.wte) + functional.embedding(positions, self.wpe)
+        visible = torch.arange(caches[0].shape[1]) <= positions[:, None]
+        for layer, block in enumerate(self.blocks):
+            x = block(x, positions, visible, caches[2 * layer], caches[2 * layer + 1])
+        return functional.linear(self.norm(x[-1:]), self.wte)
+
+
+def parameter(step: Step, name: str) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(step.weights[name]))
+
+
+def linear(step: Step, name: str) -> nn.Linear:
+    weight = parameter(step, f"{name}.weight")
+    layer = nn.Linear(*weight.shape, device="meta")
+    layer.weight, layer.bias = nn.Parameter(weight.T.contiguous()), parameter(step, f"{name}.bias")
+    return layer
+
+
+def norm(step: Step, name: str) -> nn.LayerNorm:
+    layer = nn.LayerNorm(step.config.width, step.config.epsilon)
+    layer.weight, layer.bias = parameter(step, f"{name}.weight"), parameter(step, f"{name}.bias")
+    return layer
+
+
+def on_torch(step: Step, compiled: bool) -> Call:
+    model = Model(step).eval()
+    if compiled:
+        # Freezing makes the weights constants, which Inductor packs once.
+        torch.compiler.reset()
+        torch._inductor.config.freezing = True
+        model = torch.compile(model, fullgraph=True, dynamic=False)
+    tokens = torch.tensor(step.tokens)
+    positions = len(step.history) + torch.arange(len(tokens))
+    caches = [torch.tensor(cache) for cache in step.caches]
+
+    @torch.no_grad()
+    def call() -> list[Tensor]:
+        return [model(tokens, positions, caches), *caches]
+
+    return call
