@@ -40,6 +40,7 @@ def test_the_collectives(run, processes):
     output, calls = run(command if processes == 1 else mpirun(processes, command))
     assert list(passed(output)) == [case.name for case in collective_cases.cases()]
     assert all("nccl" in names for name, names in passed(output).items() if "send" not in name)
+    assert {names for name, names in passed(output).items() if "types" in name} == {"nccl"}
     assert set(calls) == EVERY_CALL | {"Init", "Split"}
     assert calls["Init"] == 4 + 6, "programs with as many devices share their communicators"
 
@@ -48,6 +49,11 @@ def test_workloads(run):
     names = ["gpt2_tp", "llama_dp_tp", "moe_ep", "ring_attention"]
     output, _ = run(script("programs", "cuda-sim", "workloads", *names))
     assert passed(output) == dict.fromkeys(names, "nccl")
+
+
+def test_a_group_is_the_same_in_whichever_list_it_stands(run):
+    _, calls = run(script("same_group"))
+    assert calls["AllReduce"] == 4
 
 
 def test_ranks_that_share_a_gpu_go_through_the_host(run):

@@ -135,14 +135,16 @@ class NcclCommunicator final : public DeviceCommunicator {
   void connect(int64_t rank, Watch& watch) override {
     for (const Instruction& instruction : program_.instructions) {
       const auto* start = std::get_if<Start>(&instruction);
-      if (start != nullptr && can_carry(start->collective))
-        comm_for(start->collective, rank, watch);
+      if (start == nullptr || !can_carry(start->collective)) continue;
+      const Collective& collective = start->collective;
+      clique_->at(rank).split(
+          is_point_to_point(collective.kind) ? std::vector<Extents>() : collective.groups, watch);
     }
   }
 
   void start(const Operation& op, Watch& watch) override {
     const NcclRank& self = clique_->at(op.rank);
-    Nccl::Comm comm = comm_for(*op.collective, op.rank, watch);
+    Nccl::Comm comm = comm_for(op);
     self.gpu.require("starting a collective", [&](const CudaDriver& driver) {
       check_status(driver, driver.record_event(self.inputs_ready, nullptr), "recording an event");
       check_status(driver, driver.wait_for_event(self.stream, self.inputs_ready, 0),
@@ -156,7 +158,7 @@ class NcclCommunicator final : public DeviceCommunicator {
 
   void wait(const Operation& op, Watch& watch) override {
     const NcclRank& self = clique_->at(op.rank);
-    Nccl::Comm comm = comm_for(*op.collective, op.rank, watch);
+    Nccl::Comm comm = comm_for(op);
     self.gpu.require("waiting for a collective", [&](const CudaDriver& driver) {
       CudaDriver::Status status = CudaDriver::kNotReady;
       const auto is_over = [&] {
@@ -171,10 +173,9 @@ class NcclCommunicator final : public DeviceCommunicator {
   void abort(int64_t rank) override { clique_->at(rank).abort(); }
 
  private:
-  Nccl::Comm comm_for(const Collective& collective, int64_t rank, Watch& watch) const {
-    NcclRank& self = clique_->at(rank);
-    return is_point_to_point(collective.kind) ? self.everyone(watch)
-                                              : self.group_among(collective.groups, watch);
+  Nccl::Comm comm_for(const Operation& op) const {
+    return clique_->at(op.rank).comm_of(is_point_to_point(op.collective->kind) ? nullptr
+                                                                               : &op.team());
   }
 
   std::shared_ptr<NcclClique> clique_;

@@ -113,25 +113,34 @@ Nccl::Comm NcclRank::everyone(Watch& watch) {
   return everyone_;
 }
 
-Nccl::Comm NcclRank::group_among(const std::vector<Extents>& groups, Watch& watch) {
-  if (const auto found = groups_.find(groups); found != groups_.end()) return found->second;
+void NcclRank::split(const std::vector<Extents>& groups, Watch& watch) {
   Nccl::Comm parent = everyone(watch);
-  if (std::ssize(groups[0]) == devices_ && std::ranges::is_sorted(groups[0])) return parent;
+  // NCCL writes the result later, from a thread of its own, and before the parent is ready again.
+  Nccl::Comm* part = nullptr;
   int color = Nccl::kNoColor;
   int key = 0;
   for (int i = 0; i < std::ssize(groups); ++i) {
+    if (is_everyone(groups[i])) continue;
+    const auto [entry, is_new] = groups_.try_emplace(groups[i]);
     const auto member = std::ranges::find(groups[i], rank_);
-    if (member == groups[i].end()) continue;
+    if (is_new && (part == nullptr || member != groups[i].end())) part = &entry->second;
+    if (!is_new || member == groups[i].end()) continue;
     color = i;
     key = static_cast<int>(member - groups[i].begin());
   }
-  // NCCL writes this later, from a thread of its own, and before the parent is ready again.
-  Nccl::Comm& part = groups_[groups];
+  if (part == nullptr) return;
   Nccl::Config config;
-  call_on_gpu([&] { return nccl.split(parent, color, key, &part, &config); });
+  call_on_gpu([&] { return nccl.split(parent, color, key, part, &config); });
   await(parent, watch);
-  if (part != nullptr) await(part, watch);
-  return part;
+  if (*part != nullptr) await(*part, watch);
+}
+
+bool NcclRank::is_everyone(const Extents& group) const {
+  return std::ssize(group) == devices_ && std::ranges::is_sorted(group);
+}
+
+Nccl::Comm NcclRank::comm_of(const Extents* group) const {
+  return group == nullptr || is_everyone(*group) ? everyone_ : groups_.at(*group);
 }
 
 void NcclRank::abort() {

@@ -23,10 +23,11 @@ class NcclRank {
   NcclRank& operator=(const NcclRank&) = delete;
   ~NcclRank();
 
-  // These two make the communicator at first use, which all ranks must reach in the same order.
-  Nccl::Comm everyone(Watch& watch);
-  // Null for a rank that is in none of the groups.
-  Nccl::Comm group_among(const std::vector<Extents>& groups, Watch& watch);
+  // Makes the communicator of all ranks, and those of these groups, unless they exist. All ranks
+  // make the same calls, members or not.
+  void split(const std::vector<Extents>& groups, Watch& watch);
+  // Of one of its own groups, or of all ranks for null.
+  Nccl::Comm comm_of(const Extents* group) const;
   // Ends all work on the stream, and all the communicators.
   void abort();
 
@@ -39,13 +40,15 @@ class NcclRank {
  private:
   template <typename Call>
   void call_on_gpu(const Call& call) const;
+  Nccl::Comm everyone(Watch& watch);
+  bool is_everyone(const Extents& group) const;
   void await(Nccl::Comm comm, Watch& watch) const;
 
   const Nccl::Id id_;
   const int rank_;
   const int devices_;
   Nccl::Comm everyone_ = nullptr;
-  std::map<std::vector<Extents>, Nccl::Comm> groups_;
+  std::map<Extents, Nccl::Comm> groups_;  // null for those of other ranks
 };
 
 using NcclClique = std::map<int64_t, NcclRank>;  // for the ranks of this process
