@@ -9,13 +9,24 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
+class Linear(nn.Module):
+    """Keeps the checkpoint's [in, out] layout, as transformers does: it is faster for one row."""
+
+    def __init__(self, step: Step, name: str) -> None:
+        super().__init__()
+        self.weight, self.bias = parameter(step, f"{name}.weight"), parameter(step, f"{name}.bias")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, x, self.weight)
+
+
 class Block(nn.Module):
     def __init__(self, step: Step, layer: int) -> None:
         super().__init__()
         self.heads, self.is_prefill = step.config.heads, step.is_prefill
         self.norm1, self.norm2 = (norm(step, f"h.{layer}.ln_{i}") for i in (1, 2))
         names = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
-        self.qkv, self.out, self.up, self.down = (linear(step, f"h.{layer}.{n}") for n in names)
+        self.qkv, self.out, self.up, self.down = (Linear(step, f"h.{layer}.{n}") for n in names)
 
     def forward(
         self, x: Tensor, positions: Tensor, visible: Tensor, keys: Tensor, values: Tensor
@@ -49,13 +60,6 @@ class Model(nn.Module):
 
 def parameter(step: Step, name: str) -> nn.Parameter:
     return nn.Parameter(torch.tensor(step.weights[name]))
-
-
-def linear(step: Step, name: str) -> nn.Linear:
-    weight = parameter(step, f"{name}.weight")
-    layer = nn.Linear(*weight.shape, device="meta")
-    layer.weight, layer.bias = nn.Parameter(weight.T.contiguous()), parameter(step, f"{name}.bias")
-    return layer
 
 
 def norm(step: Step, name: str) -> nn.LayerNorm:
