@@ -37,14 +37,16 @@ class Executable:
         A program that is already partitioned also takes a list of arguments for each device, and
         then gives a tuple of NumPy arrays for each. Those of other processes' devices are None.
         """
-        if self._grid_size and not named and any(type(each) in (list, tuple) for each in arrays):
-            return self._call_by_device(arrays)
-        given = self._match(arrays, named)
-        if len(given) < len(self._names):
-            missing = [name for index, name in enumerate(self._names) if index not in given]
-            raise Error(f"{self._miscount(len(given))}: missing {_shorten(missing)}")
-        arguments = [self._argument(index, given[index]) for index in range(len(given))]
-        return tuple(_ffi.call_interruptibly("runtime.call", self._object, arguments))
+        by_device = (
+            self._grid_size and not named and any(type(each) in (list, tuple) for each in arrays)
+        )
+        try:
+            arguments = self._stacks(arrays) if by_device else self._arguments(arrays, named)
+        except Exception as error:
+            _ffi.call("runtime.decline_call", self._object, str(error))
+            raise
+        results = tuple(_ffi.call_interruptibly("runtime.call", self._object, arguments))
+        return self._by_device(results) if by_device else results
 
     def place(self, /, *arrays: object, **named: object) -> Any:
         """Shards and uploads arguments once, so that calls copy nothing.
@@ -93,6 +95,15 @@ class Executable:
             given[index] = array
         return given
 
+    def _arguments(
+        self, arrays: Sequence[object], named: Mapping[str, object]
+    ) -> Sequence[_ffi.Object]:
+        given = self._match(arrays, named)
+        if len(given) < len(self._names):
+            missing = [name for index, name in enumerate(self._names) if index not in given]
+            raise Error(f"{self._miscount(len(given))}: missing {_shorten(missing)}")
+        return [self._argument(index, given[index]) for index in range(len(given))]
+
     def _argument(self, index: int, source: object) -> _ffi.Object:
         if isinstance(source, ShardedTensor):
             return source
@@ -121,7 +132,7 @@ class Executable:
         )
         return placed
 
-    def _call_by_device(self, lists: Sequence[Any]) -> tuple[Any, ...]:
+    def _stacks(self, lists: Sequence[Any]) -> Sequence[_ffi.Object]:
         if len(lists) != self._grid_size:
             raise Error(f"expected {self._grid_size} lists of arguments, got {len(lists)}")
         local = {device: lists[device] for device in self.local_devices}
@@ -130,8 +141,10 @@ class Executable:
                 raise Error(f"device {device}: expected a list, got {type(given).__name__}")
             if len(given) != len(self._names):
                 raise Error(f"device {device}: {self._miscount(len(given))}")
-        results = self(*(self._stack(index, local) for index in range(len(self._names))))
-        found: dict[int, list[NDArray[Any]]] = {device: [] for device in local}
+        return [self._stack(index, local) for index in range(len(self._names))]
+
+    def _by_device(self, results: Sequence[ShardedTensor]) -> tuple[Any, ...]:
+        found: dict[int, list[NDArray[Any]]] = {device: [] for device in self.local_devices}
         for result in results:
             for shard in result.local_shards():
                 found[shard.device].append(shard.data[0, ...])

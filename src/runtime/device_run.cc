@@ -137,7 +137,7 @@ std::exception_ptr run_device(const DeviceRun& run) noexcept {
   } catch (const std::exception& error) {
     run.watch.abort(
         fmt::format("rank {} failed{}: {}", run.rank, device.whereabouts(), error.what()));
-    run.router.abort(run.rank);
+    run.router.abort(run.rank, run.watch.reason().value_or(error.what()));
     if (is_foreign(error)) foreign = std::current_exception();
   }
   try {

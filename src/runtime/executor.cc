@@ -44,6 +44,11 @@ std::vector<int64_t> flatten_types(const std::vector<Argument>& arguments) {
 Step step_of(const Program& program) {
   Step step;
   std::string all = std::to_string(program.signature.devices);
+  for (const auto& param : program.signature.params) {
+    for (const DeviceAxes& axes : param.layout.dims) {
+      all += fmt::format("[{}]", join(group_of(axes, 0)));
+    }
+  }
   for (const Instruction& instruction : program.instructions) {
     const auto* start = std::get_if<Start>(&instruction);
     if (start == nullptr) continue;
@@ -84,8 +89,7 @@ class Executor final : public Executable {
     const Seconds timeout = collective_timeout();
     const std::vector<Argument> arguments = within_reach(given);
     const std::lock_guard lock(call_mutex());
-    const Plan& plan = plan_for(arguments);
-    check_donations(signature(), given);
+    const Plan& plan = accept(given, arguments);
     Crew& crew = Crew::of(local_.size());
     Watch watch(timeout, crew.occupancy(),
                 world_ != nullptr ? [this] { return world_->news(); } : Watch::News());
@@ -148,6 +152,17 @@ class Executor final : public Executable {
     return step;
   }
 
+  const Plan& accept(const std::vector<Argument>& given, const std::vector<Argument>& arguments) {
+    try {
+      const Plan& plan = plan_for(arguments);
+      check_donations(signature(), given);
+      return plan;
+    } catch (const std::exception& error) {
+      if (world_ != nullptr) world_->decline(error.what());
+      throw;
+    }
+  }
+
   const Plan& plan_for(const std::vector<Argument>& arguments) {
     std::vector<int64_t> types = flatten_types(arguments);
     const auto found = plans_.find(types);
@@ -192,7 +207,7 @@ class Executor final : public Executable {
     }
     const std::optional<std::string> failure = watch.reason();
     if (!failure) return router.end_run();
-    crew.devices().on_each_thread([&](int i) { router.abort(local_.first + i); });
+    crew.devices().on_each_thread([&](int i) { router.abort(local_.first + i, *failure); });
     for (const std::exception_ptr& error : foreign) {
       if (error) std::rethrow_exception(error);
     }

@@ -3,6 +3,8 @@
 #include "core/ffi_registry.h"
 #include "core/interrupt.h"
 #include "runtime/comm/world.h"
+#include "runtime/extern_call.h"
+#include "runtime/locks.h"
 #include "runtime/sharded_tensor.h"
 
 namespace meshloom {
@@ -73,6 +75,15 @@ ffi::Value call_interruptibly(const ExecutablePtr& executable,
   return call(executable, arguments);
 }
 
+// For a caller that cannot make the arguments of a call which other processes are making.
+ffi::Value decline_call(const ExecutablePtr& executable, const std::string& reason) {
+  if (executable->local_devices().size() == executable->signature().devices) return {};
+  refuse_inside_extern();
+  const std::lock_guard lock(call_mutex());
+  World::get()->decline(reason);
+  return {};
+}
+
 ffi::Value report(const ExecutablePtr& executable) { return executable->report(); }
 ffi::Value counters(const ExecutablePtr& executable) { return executable->counters(); }
 
@@ -111,6 +122,7 @@ const ffi::Register kFunctions[] = {
     {"runtime.local_blocks", local_blocks},
     {"runtime.call_interruptibly", call_interruptibly},
     {"runtime.gather_interruptibly", gather_interruptibly},
+    {"runtime.decline_call", decline_call},
 };
 
 }  // namespace

@@ -87,7 +87,8 @@ def test_a_stalled_rank_ends_the_job_at_the_deadline(fault):
     output = fail(mpirun(4, script("faults", "cpu", fault)))
     assert time.monotonic() - start < 100, "only the tests' own, longer deadline ended it"
     message = r"got Error: .*all_reduce at gate.loom:4:\d+: (MPI )?rank 2 did not arrive within 1 s"
-    assert len(re.findall(message, output)) == 3, output
+    # The launcher wakes a frozen process before it ends it, so that one may report too.
+    assert all(re.search(f"process {other} {message}", output) for other in (0, 1, 3)), output
 
 
 def test_a_rank_that_exits_early_is_named():
@@ -113,3 +114,15 @@ def test_all_run_again_after_a_deadline():
 def test_too_many_processes():
     output = fail(mpirun(5, script("faults", "cpu", "none")))
     assert "has 4 devices, too few for the 5 processes" in output
+
+
+def test_processes_that_disagree_all_fail_and_stay_in_step():
+    succeed(mpirun(2, script("disagreements")))
+
+
+def test_a_rank_that_finalizes_mpi_itself_is_named():
+    succeed(mpirun(2, script("own_mpi")))
+
+
+def test_a_failure_is_told_before_the_other_devices_of_its_process_stop(tmp_path):
+    succeed(mpirun(2, script("busy_neighbour", tmp_path / "heard")))

@@ -99,8 +99,26 @@ static void close_world(void) {
   if (!was_started_by_others) MPI_Finalize();
 }
 
+static void (*close_hook)(void*);
+
+static int run_close_hook(MPI_Comm comm, int key, void* context, void* unused) {
+  (void)comm, (void)key, (void)unused;
+  close_hook(context);
+  return MPI_SUCCESS;
+}
+
+// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
+static void on_foreign_close(void (*hook)(void*), void* context) {
+  if (!was_started_by_others) return;
+  close_hook = hook;
+  int key = 0;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, run_close_hook, &key, NULL);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, context);
+}
+
 static void abort_world(int status) { MPI_Abort(MPI_COMM_WORLD, status); }
 
 __attribute__((visibility("default"))) const struct MeshloomMpi meshloom_mpi_1 = {
-    open_world, send_to, receive_from, test, cancel, probe, is_open, close_world, abort_world,
+    open_world, send_to, receive_from, test,        cancel,
+    probe,      is_open, close_world,  abort_world, on_foreign_close,
 };

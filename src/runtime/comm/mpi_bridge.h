@@ -36,4 +36,5 @@ struct MeshloomMpi {
   int (*is_open)(void);  // NOLINT(modernize-redundant-void-arg): the program may have closed MPI
   void (*close)(void);   // NOLINT(modernize-redundant-void-arg)
   void (*abort)(int status);
+  void (*on_foreign_close)(void (*hook)(void*), void* context);
 };

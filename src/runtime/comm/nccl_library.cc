@@ -8,6 +8,10 @@
 namespace meshloom::runtime {
 namespace {
 
+// The first that aborts communicators as a group. Before it, one abort may wait for ever for the
+// kernel of another communicator.
+constexpr int kOldestVersion = 22200;
+
 std::optional<SharedLibrary> find_library(bool is_simulated) {
   const char* variable = is_simulated ? "MESHLOOM_SIM_NCCL" : "MESHLOOM_NCCL";
   std::string problem;
@@ -26,8 +30,8 @@ void check_version(const SharedLibrary& library) {
   Nccl::Status (*get_version)(int* version) = nullptr;
   library.bind(get_version, "ncclGetVersion");
   int version = 0;
-  if (get_version(&version) != Nccl::kSuccess || version < Nccl::Config().version) {
-    fail("NCCL is too old (version code {}); set MESHLOOM_NCCL to the path of 2.18 or later",
+  if (get_version(&version) != Nccl::kSuccess || version < kOldestVersion) {
+    fail("NCCL is too old (version code {}); set MESHLOOM_NCCL to the path of 2.22 or later",
          version);
   }
 }

@@ -38,7 +38,9 @@ std::map<int64_t, Tensor> fetch_remote_shards(DType dtype, const Extents& shape,
   World& world = *World::get();
   Step step{fmt::format("the gathering of {}[{}]", name_of(dtype), join(shape))};
   for (int64_t rank = 0; rank < layout.devices; ++rank) {
-    step.identity = step.identity * 31 + layout.first_replica(rank);
+    for (const DeviceAxes& axes : layout.dims) {
+      step.identity = step.identity * 31 + coordinate(axes, rank);
+    }
   }
   Watch watch(collective_timeout(), Occupancy::Oversubscribed, [&] { return world.news(); });
   const auto shards = std::make_shared<std::map<int64_t, Tensor>>();

@@ -132,7 +132,9 @@ void Router::leave(int64_t rank, Watch& watch) {
   for (const auto& [way, carrier] : carriers_) carrier->leave(rank, watch);
 }
 
-void Router::abort(int64_t rank) {
+void Router::abort(int64_t rank, const std::string& reason) {
+  // First, since NCCL's abort may wait for the others to abort too.
+  if (world_ != nullptr) world_->announce_failure(reason);
   for (const auto& [way, carrier] : carriers_) carrier->abort(rank);
 }
 

@@ -35,7 +35,7 @@ class Router {
   void wait(int64_t rank, size_t instruction, Watch& watch);  // and for all that began before it
   void advance(int64_t rank);
   void leave(int64_t rank, Watch& watch);
-  void abort(int64_t rank);
+  void abort(int64_t rank, const std::string& reason);
 
   void end_run();
 

@@ -90,6 +90,11 @@ void Wire::abandon(const std::shared_ptr<void>& memory) {
   forgotten_.splice(forgotten_.end(), open_);
 }
 
+int64_t Wire::sent_to(int process) {
+  const std::lock_guard lock(mutex_);
+  return sent_[process];
+}
+
 void Wire::tidy() {
   std::erase_if(forgotten_, [&](Message& message) {
     MeshloomMpiStatus status{};

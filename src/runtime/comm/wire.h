@@ -49,7 +49,7 @@ class Wire {
 
   // Gives up on every batch. MPI may still touch `memory`, so it is kept for as long as that lasts.
   void abandon(const std::shared_ptr<void>& memory);
-  int64_t sent_to(int process) const { return sent_[process]; }
+  int64_t sent_to(int process);
   // Throws away what nothing has received of the first `sent[p]` messages from each process p.
   // Returns false if it must be called again.
   bool discard_stale(const std::vector<int64_t>& sent);
@@ -59,6 +59,10 @@ class Wire {
   std::optional<std::pair<int, std::string>> hear();
 
   bool is_open() const { return mpi_->is_open() != 0; }
+  // `hook` runs first if the program, having started MPI itself, finalizes it.
+  void on_foreign_close(void (*hook)(void*), void* context) const {
+    mpi_->on_foreign_close(hook, context);
+  }
   void close() const { mpi_->close(); }
   void abort(int status) const { mpi_->abort(status); }
 

@@ -36,6 +36,15 @@ World* World::get() {
       LastWords::enable();
       on_exit([](int status, void* self) { static_cast<World*>(self)->leave(status); },
               world.get());
+      // A program that finalizes MPI itself waits there for the others, before `leave` can run.
+      world->wire_.on_foreign_close(
+          [](void* self) {
+            try {
+              static_cast<World*>(self)->say_goodbye(0);
+            } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the others have a deadline
+            }
+          },
+          world.get());
       return world.release();
     } catch (const Error& error) {
       fail(
@@ -175,11 +184,21 @@ void World::run(const Step& step, Watch& watch, const std::function<void()>& wor
     const std::string reason = watch.reason().value_or(error.what());
     failure_ = reason;
     wire_.abandon(memory());
-    const bool says_where = reason.find("rank ") != std::string::npos;
-    tell_all({step_, Kind::Failed},
-             says_where ? reason : fmt::format("MPI rank {} failed: {}", process(), reason));
+    announce_failure(reason);
     throw;
   }
+}
+
+void World::announce_failure(const std::string& reason) {
+  if (announced_.exchange(step_) == step_) return;
+  const bool says_where = reason.find("rank ") != std::string::npos;
+  tell_all({step_, Kind::Failed},
+           says_where ? reason : fmt::format("MPI rank {} failed: {}", process(), reason));
+}
+
+void World::decline(const std::string& reason) {
+  if (fork_depth() != fork_depth_ || !wire_.is_open()) return;
+  tell_all({++step_, Kind::Failed}, fmt::format("MPI rank {} failed: {}", process(), reason));
 }
 
 std::vector<std::string> World::share(const std::string& text, const std::string& place,
@@ -190,6 +209,11 @@ std::vector<std::string> World::share(const std::string& text, const std::string
     texts.push_back(std::move(notice.text));
   }
   return texts;
+}
+
+void World::say_goodbye(int status) {
+  tell_all({step_, Kind::Exit}, (status == 0 ? "" : fmt::format(" with status {}", status)) +
+                                    (failure_ ? ", after this: " + *failure_ : ""));
 }
 
 // MPI_Finalize waits for everyone with no deadline, so it is called only once all are leaving.
@@ -204,8 +228,7 @@ void World::leave(int status) {
            }) == processes() - 1;
   };
   try {
-    tell_all({step_, Kind::Exit}, (status == 0 ? "" : fmt::format(" with status {}", status)) +
-                                      (failure_ ? ", after this: " + *failure_ : ""));
+    say_goodbye(status);
     const Seconds patience = status != 0 ? kGrace
                              : failure_  ? collective_timeout()
                                          : Seconds::max();

@@ -1,6 +1,7 @@
 // The processes that a launcher has started together, and how they keep in step.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -44,6 +45,11 @@ class World {
   // `watch` must get its news from here. The caller holds the call mutex.
   void run(const Step& step, Watch& watch, const std::function<void()>& work,
            const std::function<std::shared_ptr<void>()>& memory);
+  // Tells the others, once, that this step has failed. Any thread may call.
+  void announce_failure(const std::string& reason);
+  // Fails, in the others, the step that this process cannot even begin. Otherwise they would take
+  // its next one for it. The caller holds the call mutex.
+  void decline(const std::string& reason);
   std::optional<std::string> news();
   // Changes, in all processes alike, at the start of the step after one that failed in any.
   uint64_t generation() const { return generation_; }
@@ -73,12 +79,14 @@ class World {
   std::vector<Notice> exchange(Header header, const std::string& text, const std::string& place,
                                Watch& watch);
   void begin(const Step& step, Watch& watch);
+  void say_goodbye(int status);
   void leave(int status);
 
   Wire wire_;
   const uint64_t fork_depth_;
   uint64_t step_ = 0;
-  std::string place_;  // where the step first needs the others
+  std::atomic<uint64_t> announced_ = 0;  // the last step that failed
+  std::string place_;                    // where the step first needs the others
   uint64_t generation_ = 0;
   std::optional<std::string> failure_;  // of the last step
   std::mutex mutex_;
