@@ -9,8 +9,8 @@ namespace {
 
 PassPtr share(Pass pass) { return std::make_shared<const Pass>(std::move(pass)); }
 
-PassPtr canonicalize_until(std::vector<std::string> stages) {
-  Pass pass = *pass_named("Canonicalize");
+PassPtr until(const std::string& name, std::vector<std::string> stages) {
+  Pass pass = *pass_named(name);
   pass.until = std::move(stages);
   return share(std::move(pass));
 }
@@ -57,17 +57,18 @@ Pass safeguard() {
 
 PassPtr default_pipeline() {
   return sequential({
-      canonicalize_until({"PropagateSharding", "FuseOps"}),
+      until("Canonicalize", {"PropagateSharding", "FuseOps"}),
       pass_named("PropagateSharding"),
       pass_named("LowerGlobalViewToLocalView"),
       pass_named("LegalizeRedistribute"),
       pass_named("LowerDistIR"),
       // The partitioner leaves views of views, and equal masks.
-      canonicalize_until({"FuseOps"}),
+      until("Canonicalize", {"FuseOps"}),
       pass_named("CombineCollectives"),
       // After the last pass that changes which collectives there are, or their order.
       pass_named("MatchCollectives"),
       pass_named("LegalizeReductions"),
+      until("StreamReductions", {"FuseOps"}),
       pass_named("FuseOps"),
       pass_named("EmitKernels"),
       pass_named("OverlapCollectives"),

@@ -24,6 +24,7 @@ struct Target {
   static Target host();
   static Target cuda() { return {.kind = Kind::Cuda}; }
 
+  int64_t threads_of_one(int64_t devices) const { return cores > devices ? cores / devices : 1; }
   int64_t lanes() const { return vector_bytes / 4; }  // vectors have as many lanes as f32 fills
 };
 

@@ -128,7 +128,40 @@ class CpuEmitter : public Emitter {
     return copy + "._at";
   }
 
+  // for %i < 8 { for %j < 8 vector(8) { to[8 * %i + %j] = from[8 * %j + %i] } }
+  bool write_transposition(const For& outer) {
+    const For* inner = outer.body.size() == 1 ? outer.body[0].as<For>() : nullptr;
+    if (inner == nullptr || inner->kind != LoopKind::Vector || inner->body.size() != 1 ||
+        outer.iter.extent != width_ || inner->iter.extent != width_) {
+      return false;
+    }
+    const auto* store = inner->body[0].as<Store>();
+    const auto* load = store != nullptr ? store->value.as<Load>() : nullptr;
+    const SymInt i = outer.iter.index();
+    const SymInt j = inner->iter.index();
+    if (load == nullptr || load->buffer == store->buffer || byte_width(store->value.dtype()) != 4 ||
+        store->indices[0] != i * width_ + j || load->indices[0] != j * width_ + i) {
+      return false;
+    }
+    out.line(
+        fmt::format("ml_transpose({}, {});", pointer_to(store->buffer), pointer_to(load->buffer)));
+    return true;
+  }
+
+  // A reduction of one vector that lies in registers.
+  std::optional<Code> fold_of_lanes(const Reduce& reduction, DType dtype) {
+    const auto* load = reduction.body.as<Load>();
+    if (load == nullptr || dtype != DType::F32 || reduction.iters.size() != 1 ||
+        reduction.iters[0].extent != width_ || load->indices[0] != reduction.iters[0].index() ||
+        !registers_.contains(load->buffer)) {
+      return std::nullopt;
+    }
+    return Code{fmt::format("ml_fold_{}({})", name_of(reduction.reducer),
+                            registers_.at(load->buffer).vectors[0])};
+  }
+
   void loop(const For& loop) override {
+    if (!lanes_ && write_transposition(loop)) return;
     if (!is_vectorizable(loop, width_)) return Emitter::loop(loop);
     const SymInt& extent = loop.iter.extent;
     if (extent.is_constant() && extent.constant() <= 0) return;
@@ -194,7 +227,12 @@ class CpuEmitter : public Emitter {
   }
 
   Code value(const Expr& expr, Form form) override {
-    if (form == Form::Scalar) return Emitter::value(expr, form);
+    if (form == Form::Scalar) {
+      const auto* reduction = expr.as<Reduce>();
+      const std::optional<Code> folded =
+          reduction ? fold_of_lanes(*reduction, expr.dtype()) : std::nullopt;
+      return folded ? *folded : Emitter::value(expr, form);
+    }
     if (!lanes_->varies(expr)) return splat(expr.dtype(), value(expr, Form::Scalar));
     std::optional<Code> fast;
     if (const auto* load = expr.as<Load>()) {

@@ -19,6 +19,7 @@ std::string vector_helpers(int64_t lanes);  // for the CPU; they follow the scal
 // Parts of vector_helpers.
 std::string vector_access();
 std::string vector_math();
+std::string vector_shuffles(int64_t lanes);
 
 // `text` once for each row. The words of a row take the places of those of `keys`:
 //   for_each("$T $U", {"i8 u8", "i16 u16"}, "$U abs($T);")  is  "u8 abs(i8);u16 abs(i16);"

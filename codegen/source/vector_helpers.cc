@@ -368,6 +368,7 @@ std::string vector_helpers(int64_t lanes) {
                    kNarrowIntegers);
   text += kHalves;
   text += vector_math();
+  text += vector_shuffles(lanes);
   text +=
       for_each("$op $T",
                {"lgamma f32", "cbrt f32", "tan f32", "leading_zeros i32", "leading_zeros u32",

@@ -30,34 +30,30 @@ bool is_trivial(const Expr& expr) {
 
 }  // namespace
 
-Composer::Composer(const Function& body, const Bindings& typical, tir::NameSupply& names)
-    : body_(open_nested(body)), producers_(body_->producers()), names_(names) {
-  if (body_->results.size() != 1) fail("a fusion must have one result");
+std::vector<SymInt> Slab::within(std::vector<SymInt> at) const {
+  for (size_t d = 0; d < origin.size(); ++d) at[d] = at[d] - origin[d];
+  return at;
+}
 
-  for (const Type& type : body_->param_types()) {
-    inputs_.push_back({names_.fresh(fmt::format("x{}", inputs_.size())), type.dtype, type.shape});
-  }
+Composer::Composer(const Function& body, std::vector<Slab> inputs, TraitsTable& traits,
+                   tir::NameSupply& names)
+    : body_(open_nested(body)),
+      producers_(body_->producers()),
+      inputs_(std::move(inputs)),
+      names_(names) {
   std::vector<int> chain(body_->values.size());
   for (const Node& member : body_->nodes) {
+    if (member.results.size() != 1) {
+      fail_at(member.location, "{} cannot be part of a fusion", member.op->name);
+    }
     int& length = chain[member.results[0]];
     for (const Value operand : member.operands) length = std::max(length, chain[operand] + 1);
     if (length > kMaxChain) fail("a fusion holds a chain of over {} ops", kMaxChain);
-    traits_.push_back(traits_of(OpCall::of(*body_, member), typical));
+    traits_.push_back(traits.of(OpCall::of(*body_, member)));
     if (traits_.back().kind == Traits::Kind::Opaque) {
       fail_at(member.location, "{} cannot be part of a fusion", member.op->name);
     }
   }
-}
-
-std::string Composer::name() const {
-  std::vector<std::string> parts;
-  for (const Traits& member : traits_) {
-    const bool tells = member.cost > 0 || member.reduces() || &member == &traits_.back();
-    if (tells && parts.size() < 4 && std::ranges::count(parts, member.kernel->name) == 0) {
-      parts.push_back(member.kernel->name);
-    }
-  }
-  return parts.empty() ? "copy" : join(parts, "_");
 }
 
 std::optional<Value> Composer::hero() const {
@@ -74,6 +70,27 @@ std::optional<Value> Composer::hero() const {
       if (elsewhere[value] || !read.aligned) elsewhere[operand] = true;
     }
   }
+  return std::nullopt;
+}
+
+std::optional<Composer::Mask> Composer::mask() const {
+  std::vector<bool> needs_hero(body_->values.size());
+  needs_hero[hero().value()] = true;
+  for (const Node& member : body_->nodes) {
+    for (const Value operand : member.operands) {
+      if (needs_hero[operand]) needs_hero[member.results[0]] = true;
+    }
+  }
+  Value last = root();
+  const auto widens = [&](const Node& member) {
+    return member.op->name == "convert" &&
+           is_narrow_float(body_->type_of(member.operands[0]).dtype);
+  };
+  if (widens(node(last))) last = node(last).operands[0];
+  const std::vector<Value>& operands = node(last).operands;
+  if (node(last).op->name != "select" || needs_hero[operands[0]]) return std::nullopt;
+  if (!needs_hero[operands[1]]) return Mask{operands[0], true, operands[1]};
+  if (!needs_hero[operands[2]]) return Mask{operands[0], false, operands[2]};
   return std::nullopt;
 }
 
@@ -106,8 +123,9 @@ Expr Composer::bind(const std::string& hint, const Expr& value) {
 
 Expr Composer::compute(Value value, const Indices& at) {
   if (producers_[value] < 0) {
-    return inputs_[std::ranges::find(body_->params, value, &Param::value) - body_->params.begin()]
-        .at(at);
+    const Slab& input =
+        inputs_[std::ranges::find(body_->params, value, &Param::value) - body_->params.begin()];
+    return input.buffer.at(input.within(at));
   }
   const tir::Block& block = *traits(value).kernel->only_block();
   Frame frame{value};

@@ -11,23 +11,40 @@
 
 namespace meshloom {
 
+// A buffer that holds the part of a tensor from `origin` on. An empty origin is all zeros.
+struct Slab {
+  tir::Buffer buffer;
+  std::vector<SymInt> origin;
+
+  std::vector<SymInt> within(std::vector<SymInt> at) const;
+};
+
 class Composer {
  public:
   using Indices = std::vector<SymInt>;
 
-  // Names in the expressions come from `names`. Throws an Error if a member has no single block.
-  Composer(const Function& body, const Bindings& typical, tir::NameSupply& names);
+  // The root is `fill` wherever `condition` is `hides_if`. Neither of the two needs the hero.
+  struct Mask {
+    Value condition;
+    bool hides_if;
+    Value fill;
+  };
 
-  const std::vector<tir::Buffer>& inputs() const { return inputs_; }
+  // `body` has one result, and `inputs` holds its parameters. Names in the expressions come from
+  // `names`. Throws an Error if a member has no single block.
+  Composer(const Function& body, std::vector<Slab> inputs, TraitsTable& traits,
+           tir::NameSupply& names);
+
   Value root() const { return body_->results[0]; }
+  const Type& type() const { return body_->type_of(root()); }
   const Function& body() const { return *body_; }
   const Traits& traits(Value value) const { return traits_[producers_[value]]; }
   const Node& node(Value value) const { return body_->nodes[producers_[value]]; }
-  std::string name() const;  // for the kernel: "dot_add_tanh"
 
   // The dot or reduction around which loops are arranged: the last one that is needed only at the
   // root's own index. What follows it is its epilogue.
   std::optional<Value> hero() const;
+  std::optional<Mask> mask() const;
 
   // The element of `value` at `at`. A member that is needed twice at one index is computed once.
   tir::Expr element(Value value, const Indices& at);
@@ -56,7 +73,7 @@ class Composer {
   FunctionPtr body_;  // with nested fusions opened
   std::vector<int> producers_;
   std::vector<Traits> traits_;
-  std::vector<tir::Buffer> inputs_;
+  std::vector<Slab> inputs_;
   tir::NameSupply& names_;
   std::vector<Scope> scopes_;
 };

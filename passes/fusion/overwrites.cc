@@ -127,6 +127,19 @@ std::vector<Value> overwritten_by(const Node& node, const Traits& traits) {
   return {node.operands.begin(), node.operands.begin() + std::ssize(node.results)};
 }
 
+std::vector<Value> overwritten_in(const Function& function, const Node& node, TraitsTable& traits) {
+  if (node.op != &kFusion) return overwritten_by(node, traits.of(OpCall::of(function, node)));
+  const Function& body = *node.regions[0];
+  if (body.nodes.empty()) return {};
+  std::vector<Value> overwritten;
+  for (const Value inner : overwritten_in(body, body.nodes.back(), traits)) {
+    const auto param = std::ranges::find(body.params, inner, &Param::value);
+    if (param != body.params.end())
+      overwritten.push_back(node.operands[param - body.params.begin()]);
+  }
+  return overwritten;
+}
+
 std::vector<Value> viewed_values(const Function& function) {
   std::vector<Value> viewed(function.values.size());
   std::iota(viewed.begin(), viewed.end(), 0);

@@ -11,6 +11,9 @@ namespace meshloom {
 // The operands that `node` overwrites if nothing needs them afterwards.
 std::vector<Value> overwritten_by(const Node& node, const Traits& traits);
 
+// The same for any node of `function`, also a fusion.
+std::vector<Value> overwritten_in(const Function& function, const Node& node, TraitsTable& traits);
+
 // For each value, the first one of which it is a reshape, or itself.
 std::vector<Value> viewed_values(const Function& function);
 

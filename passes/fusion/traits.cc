@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "relax_like/ops/softmax_dot.h"
+#include "relax_like/structural_equal.h"
 #include "tir/access.h"
 #include "tir/traverse.h"
 
@@ -48,10 +50,13 @@ class BlockReader {
     if (const auto* apply = expr.as<tir::Apply>();
         apply != nullptr && apply->prim != tir::Prim::Cast) {
       traits_.cost += tir::info_of(apply->prim).cost;
+      traits_.work +=
+          static_cast<double>(count.evaluate(typical_)) * tir::info_of(apply->prim).cost;
     }
     if (const auto* reduction = expr.as<tir::Reduce>()) {
       traits_.kind = Traits::Kind::Reduction;
       count = count * product(tir::extents_of(reduction->iters));
+      traits_.work += static_cast<double>(count.evaluate(typical_));
     }
     guarded = guarded || expr.as<tir::Choose>() != nullptr;
     tir::map_children(expr,
@@ -82,7 +87,18 @@ class BlockReader {
         .repeated = count.evaluate(typical_) > size.evaluate(typical_) &&
                     (!guarded || ignores_an_iter || slides),
         .divides = std::ranges::any_of(load.indices, has_division),
+        .rows = rows_of(load, shape),
     });
+  }
+
+  size_t rows_of(const tir::Load& load, const Shape& shape) const {
+    const std::vector<size_t> theirs = long_dimensions(shape);
+    const std::vector<size_t> ours = long_dimensions(tir::extents_of(block_.iters));
+    const auto is_shared = [&](size_t there, size_t here) {
+      const tir::Iter& iter = block_.iters[here];
+      return shape[there] == iter.extent && load.indices[there] == iter.index();
+    };
+    return std::ranges::mismatch(theirs, ours, is_shared).in1 - theirs.begin();
   }
 
   Traits& traits_;
@@ -91,10 +107,13 @@ class BlockReader {
   std::vector<tir::Load> seen_;
 };
 
-}  // namespace
-
 Traits traits_of(const OpCall& call, const Bindings& typical) {
   Traits traits{.kernel = kernel_of(call)};
+  if (&call.op == &kSoftmaxDot) {
+    traits.kind = Traits::Kind::Stream;
+    traits.reads = {{.operand = 0, .aligned = true}, {.operand = 1, .repeated = true}};
+    return traits;
+  }
   const tir::Block* block = traits.kernel ? traits.kernel->only_block() : nullptr;
   if (block == nullptr || !reduces_over_boxes(*block, typical)) return traits;
   traits.kind = Traits::Kind::Map;
@@ -106,6 +125,48 @@ Traits traits_of(const OpCall& call, const Bindings& typical) {
     traits.base = update->base;
   }
   return traits;
+}
+
+uint64_t fingerprint(const OpCall& call) {
+  uint64_t hash = 0;
+  for (const std::vector<Type>* types : {&call.operands, &call.results}) {
+    for (const Type& type : *types) {
+      for (const SymInt& size : type.shape) hash = hash * 1000003 + size.constant();
+      hash = hash * 31 + static_cast<uint64_t>(type.dtype);
+    }
+  }
+  return hash;
+}
+
+}  // namespace
+
+Traits TraitsTable::of(const OpCall& call) {
+  constexpr size_t kMaxAlike = 16;
+  if (!call.op.compute || !call.regions.empty()) return traits_of(call, typical_);
+  std::vector<Entry>& alike = known_[{&call.op, fingerprint(call)}];
+  for (const Entry& entry : alike) {
+    if (entry.operands == call.operands && entry.results == call.results &&
+        structural_equal(entry.attrs, call.attrs)) {
+      return entry.traits;
+    }
+  }
+  if (alike.size() == kMaxAlike) alike.pop_back();
+  return alike
+      .emplace_back(Entry{call.operands, call.results, call.attrs, traits_of(call, typical_)})
+      .traits;
+}
+
+std::vector<size_t> long_dimensions(const Shape& shape) {
+  std::vector<size_t> dimensions;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (shape[d] != 1) dimensions.push_back(d);
+  }
+  return dimensions;
+}
+
+Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
 }
 
 }  // namespace meshloom

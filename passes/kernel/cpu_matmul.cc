@@ -14,7 +14,7 @@
 #include <algorithm>
 
 #include "passes/kernel/cpu_reduction.h"
-#include "passes/kernel/merged.h"
+#include "passes/kernel/dot_operands.h"
 #include "tir/access.h"
 
 namespace meshloom {
@@ -47,28 +47,6 @@ int64_t balanced(const SymInt& extent, int64_t most, int64_t unit) {
   return block_size(extent.constant(), ceil_quotient(extent.constant(), most), unit);
 }
 
-// Iterators that `point` leaves out are 0.
-Indices locate(Indices indices, const Point& point) {
-  for (SymInt& index : indices) {
-    const std::string* name = index.as_symbol();
-    index = name != nullptr && point.contains(*name) ? point.at(*name) : 0;
-  }
-  return indices;
-}
-
-// An operand of the fusion's dot.
-Expr element_of(Composer& fusion, const tir::Load& load, const Point& point) {
-  const Value hero = fusion.hero().value();
-  const size_t position = fusion.traits(hero).kernel->input_index(load.buffer);
-  return fusion.element(fusion.node(hero).operands[position], locate(load.indices, point));
-}
-
-Point anywhere(const std::vector<Iter>& iters) {
-  Point point;
-  for (const Iter& iter : iters) point[iter.name] = iter.index();
-  return point;
-}
-
 // Whether the operand is made of windows: it adds a free and a summed iterator in one index of a
 // tensor smaller than itself.
 bool slides(Composer& fusion, Loops& loops, const tir::Load& operand, const std::vector<Iter>& free,
@@ -80,7 +58,7 @@ bool slides(Composer& fusion, Loops& loops, const tir::Load& operand, const std:
     return std::ranges::any_of(free, is_used) && std::ranges::any_of(dot.summed, is_used);
   };
   bool found = false;
-  tir::walk(element_of(fusion, operand, anywhere(free) | anywhere(dot.summed)), [&](const Expr& e) {
+  tir::walk(operand_at(fusion, operand, anywhere(free) | anywhere(dot.summed)), [&](const Expr& e) {
     const auto* load = e.as<tir::Load>();
     found = found || (load != nullptr && std::ranges::any_of(load->indices, mixes) &&
                       loops.typical(product(loops.buffers().at(load->buffer).shape)) < size);
@@ -96,7 +74,7 @@ enum class Copy : uint8_t { Rows, RunsOfK, RunsOfM };
 Copy arrange_windows(Composer& fusion, Loops& loops, tir::Contraction& dot) {
   std::vector<Iter> iters = dot.summed;
   iters.push_back(dot.lhs_free.back());
-  const Expr element = element_of(fusion, dot.lhs, anywhere(iters));
+  const Expr element = operand_at(fusion, dot.lhs, anywhere(iters));
   const Iter best = std::ranges::max(iters, {}, [&](const Iter& iter) {
     const int64_t length = loops.typical(iter.extent);
     return std::pair(length >= loops.lanes() && loops.contiguity(element, iters, iter) > 0, length);
@@ -178,7 +156,7 @@ class MatmulSchedule {
   const tir::Kernel& hero_kernel() const { return *fusion_.traits(hero_).kernel; }
 
   Expr operand(const tir::Load& load, const Point& point) {
-    return tir::cast(DType::F32, element_of(fusion_, load, point));
+    return operand_at(fusion_, load, point);
   }
 
   bool b_is_row_major() {
@@ -402,10 +380,11 @@ std::optional<Body> schedule_matmul(Composer& fusion, const tir::Buffer& out, Lo
   // Where the number of rows is known only at a call, both schedules are kept, and one has no
   // tasks.
   const SymInt rows = product(tir::extents_of(dot->lhs_free));
-  const SymInt tiled = loops.facts().simplify(min(max(rows - kSkinnyRows, 0), 1));
+  const SymInt tiled = loops.exceeds(rows, kSkinnyRows);
   if (tiled == 0) return std::nullopt;
   Body body = MatmulSchedule(fusion, out, loops, *dot, copy, tiled).run();
-  if (tiled != 1) body.push_back(schedule_reduction(fusion, out, loops, 1 - tiled).value());
+  if (tiled != 1)
+    body.push_back(schedule_reduction(Tile::whole(fusion, out), loops, 1 - tiled).value());
   return body;
 }
 

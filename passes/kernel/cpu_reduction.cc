@@ -15,20 +15,20 @@ constexpr int64_t kMaxWindow = 512;
 
 class ReductionSchedule {
  public:
-  ReductionSchedule(Composer& fusion, const tir::Buffer& out, Loops& loops, SymInt enabled)
-      : fusion_(fusion), out_(out), loops_(loops), enabled_(std::move(enabled)) {}
+  ReductionSchedule(const Tile& tile, Loops& loops, SymInt enabled)
+      : tile_(tile), fusion_(tile.fusion), loops_(loops), enabled_(std::move(enabled)) {}
 
   std::optional<tir::Stmt> run() {
     std::vector<Iter> iters;
-    for (const SymInt& size : out_.shape) iters.push_back(loops_.iter("i", size));
-    const Expr whole = fusion_.element(fusion_.hero().value(), tir::indices_of(iters));
+    for (const SymInt& size : tile_.shape) iters.push_back(loops_.iter("i", size));
+    const Expr whole = fusion_.element(fusion_.hero().value(), tile_.place(tir::indices_of(iters)));
     const auto* reduction = tir::strip_cast(whole).as<tir::Reduce>();
     if (reduction == nullptr) return std::nullopt;
     kept_ = iters;
     reduction_ = *reduction;
     result_type_ = whole.dtype();
 
-    const std::optional<size_t> kept = innermost(out_.shape);
+    const std::optional<size_t> kept = innermost(tile_.shape);
     const std::optional<size_t> reduced = innermost(tir::extents_of(reduction_.iters));
     if (!reduced || (kept && enabled_ == 1 && is_window(*kept, *reduced))) return std::nullopt;
     iters.insert(iters.end(), reduction_.iters.begin(), reduction_.iters.end());
@@ -55,53 +55,41 @@ class ReductionSchedule {
   }
 
   tir::Stmt finish(const Indices& at, const Expr& total) {
-    return store(out_, at, fusion_.epilogue(at, tir::cast(result_type_, total)));
+    return tile_.write(at, fusion_.epilogue(tile_.place(at), tir::cast(result_type_, total)));
   }
 
   // A task for each element: a vector of partial results runs along the row, and is then folded.
   tir::Stmt rows(size_t dim) {
-    const int64_t lanes = loops_.lanes();
-    const Reducer reducer = reduction_.reducer;
-    const Iter along = reduction_.iters[dim];
-    std::vector<Iter> others = reduction_.iters;
-    std::erase(others, along);
+    std::vector<Iter> order = reduction_.iters;
+    std::rotate(order.begin() + dim, order.begin() + dim + 1, order.end());
     const auto task = [&](const Indices& at) {
-      const tir::Buffer partial = loops_.buffer("partial", dtype(), {lanes});
-      const Iter step = loops_.iter("v", floordiv(along.extent, lanes));
-      std::vector<Iter> steps = others;
-      steps.push_back(step);
-      const auto whole_vectors = [&](const SymInt& lane) {
-        const Expr each = term(at, {{along.name, step.index() * lanes + lane}});
-        return Body{store(partial, {lane}, tir::reduce(reducer, steps, each))};
-      };
-      const auto last_vector = [&](const SymInt& lane) {
-        const Expr each = term(at, {{along.name, step.extent * lanes + lane}});
-        const Expr rest = tir::reduce(reducer, others, each);
-        return Body{store(partial, {lane}, tir::combine(reducer, partial.at({lane}), rest))};
-      };
-      const Iter lane = loops_.iter("part", lanes);
-      return Body{tir::stmt(tir::Allocate{partial, tir::Scope::Local}),
-                  loops_.one_vector(lanes, whole_vectors),
-                  loops_.one_vector(mod(along.extent, lanes), last_vector),
-                  finish(at, tir::reduce(reducer, {lane}, partial.at({lane.index()})))};
+      Body body;
+      const Expr total =
+          loops_.fold(body, reduction_.reducer, tir::extents_of(order), [&](const Indices& k) {
+            std::map<std::string, SymInt> fixed;
+            for (size_t d = 0; d < k.size(); ++d) fixed[order[d].name] = k[d];
+            return term(at, fixed);
+          });
+      body.push_back(finish(at, total));
+      return body;
     };
-    return loops_.tasks(out_.shape, task, enabled_);
+    return loops_.tasks(tile_.shape, task, enabled_);
   }
 
   // A task for each run of columns: their running totals stay in L1 while the rows stream by.
   tir::Stmt columns(size_t dim) {
     const int64_t lanes = loops_.lanes();
-    const SymInt width = out_.shape[dim];
+    const SymInt width = tile_.shape[dim];
     const int64_t most = loops_.target().l1_bytes / 2 / byte_width(dtype());
     const int64_t typical = std::max<int64_t>(1, loops_.typical(width));
     int64_t runs = (typical + most - 1) / most;
-    const int64_t others = loops_.typical(product(out_.shape)) / typical;
+    const int64_t others = loops_.typical(product(tile_.shape)) / typical;
     if (others < loops_.threads())
       runs = (runs + loops_.threads() - 1) / loops_.threads() * loops_.threads();
     const int64_t run_length =
         std::max<int64_t>((typical + runs * lanes - 1) / (runs * lanes), 8) * lanes;
 
-    Shape grid = out_.shape;
+    Shape grid = tile_.shape;
     grid[dim] = ceildiv(width, run_length);
     const Shape depth = tir::extents_of(reduction_.iters);
     const auto task = [&](const Indices& cell) {
@@ -137,8 +125,8 @@ class ReductionSchedule {
     return loops_.tasks(grid, task, enabled_);
   }
 
+  const Tile& tile_;
   Composer& fusion_;
-  const tir::Buffer& out_;
   Loops& loops_;
   SymInt enabled_;
   std::vector<Iter> kept_;
@@ -148,9 +136,17 @@ class ReductionSchedule {
 
 }  // namespace
 
-std::optional<tir::Stmt> schedule_reduction(Composer& fusion, const tir::Buffer& out, Loops& loops,
-                                            const SymInt& enabled) {
-  return ReductionSchedule(fusion, out, loops, enabled).run();
+std::optional<tir::Stmt> schedule_reduction(const Tile& tile, Loops& loops, const SymInt& enabled) {
+  return ReductionSchedule(tile, loops, enabled).run();
+}
+
+tir::Stmt schedule_tile(const Tile& tile, Loops& loops) {
+  if (tile.fusion.hero()) {
+    if (std::optional<tir::Stmt> made = schedule_reduction(tile, loops)) return *std::move(made);
+  }
+  return loops.pointwise(tile.shape, [&](const Indices& at) {
+    return Body{tile.write(at, tile.fusion.element(tile.fusion.root(), tile.place(at)))};
+  });
 }
 
 }  // namespace meshloom

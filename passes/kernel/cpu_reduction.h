@@ -1,14 +1,15 @@
 #pragma once
 
-#include "passes/fusion/composer.h"
-#include "passes/kernel/loops.h"
+#include "passes/kernel/tile.h"
 
 namespace meshloom {
 
-// The loop that computes a fusion whose hero is one reduction, a matrix-vector product among them.
-// Vectors run along whichever is contiguous in memory: the reduced or the kept dimension. The loop
-// has tasks only if `enabled` is 1. Nothing if the hero has another form.
-std::optional<tir::Stmt> schedule_reduction(Composer& fusion, const tir::Buffer& out, Loops& loops,
+// Vector loops for a tile whose fusion's hero is one reduction, which has tasks only if `enabled`
+// is 1. Nothing if the hero is not, or if vectors along the result will do better.
+std::optional<tir::Stmt> schedule_reduction(const Tile& tile, Loops& loops,
                                             const SymInt& enabled = 1);
+
+// Those loops if there are any, and else ones along the result.
+tir::Stmt schedule_tile(const Tile& tile, Loops& loops);
 
 }  // namespace meshloom

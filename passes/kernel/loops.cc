@@ -12,14 +12,36 @@ using tir::Stmt;
 
 // Long enough to hide the cost of a task, short enough to share a row among threads.
 constexpr int64_t kRunLength = 4096;
+constexpr int64_t kMaxWays = 4;
+
+tir::Expr accumulate(Reducer reducer, const tir::Expr& total, const tir::Expr& term) {
+  if (const auto* scope = term.as<tir::Let>()) {
+    return tir::let(scope->bindings, accumulate(reducer, total, scope->body));
+  }
+  const auto* product = term.as<tir::Apply>();
+  const bool fuses = reducer == Reducer::Sum && is_float(term.dtype()) &&
+                     !is_narrow_float(term.dtype()) && product != nullptr &&
+                     product->prim == tir::Prim::Mul;
+  return fuses ? tir::call(tir::Prim::Fma, {product->args[0], product->args[1], total})
+               : tir::combine(reducer, total, term);
+}
 
 }  // namespace
 
 Loops::Loops(const Module& module, const PassContext& context)
     : target_(context.target),
-      threads_(std::max<int64_t>(1, target_.cores / module.devices())),
+      threads_(target_.threads_of_one(module.devices())),
       facts_(module.symbols, module.devices()),
       typical_(typical_bindings(module.symbols)) {}
+
+int64_t Loops::typical(const SymInt& size) const {
+  if (size.is_constant()) return size.constant();
+  std::set<std::string> used;
+  size.collect_symbols(used);
+  Bindings values = typical_;
+  for (const std::string& name : used) values.emplace(name, 0);
+  return size.evaluate(values);
+}
 
 tir::Iter Loops::iter(const std::string& hint, const SymInt& extent) {
   return {names_.fresh("%" + hint), facts_.simplify(extent)};
@@ -39,6 +61,15 @@ Stmt Loops::loop(const std::string& hint, const SymInt& extent, LoopKind kind, i
 
 Stmt Loops::serial(const std::string& hint, const SymInt& extent, const AtIndex& body) {
   return loop(hint, extent, LoopKind::Serial, 0, body);
+}
+
+Stmt Loops::nest(const std::string& hint, const Shape& extents, const AtPoint& body) {
+  Indices at;
+  const std::function<Body(const SymInt&)> inside = [&](const SymInt& index) {
+    if (!extents.empty()) at.push_back(extents[at.size()] == 1 ? 0 : index);
+    return at.size() == extents.size() ? body(at) : Body{serial(hint, extents[at.size()], inside)};
+  };
+  return serial(hint, extents.empty() ? 1 : extents[0], inside);
 }
 
 Stmt Loops::unrolled(const std::string& hint, int64_t extent, const AtIndex& body) {
@@ -65,10 +96,121 @@ Body Loops::vectors(const SymInt& extent, const AtIndex& body) {
 }
 
 Stmt Loops::tasks(const Shape& grid, const AtPoint& body, const SymInt& enabled) {
+  if (in_task_) return nest("i", grid, body);
   const bool on_gpu = target_.kind == tir::Target::Kind::Cuda;
-  return loop("task", product(grid) * enabled, on_gpu ? LoopKind::Threads : LoopKind::Parallel,
-              on_gpu ? target_.threads_per_block : 0,
-              [&](const SymInt& task) { return body(delinearize(task, grid)); });
+  in_task_ = true;
+  Stmt made = loop("task", product(grid) * enabled, on_gpu ? LoopKind::Threads : LoopKind::Parallel,
+                   on_gpu ? target_.threads_per_block : 0,
+                   [&](const SymInt& task) { return body(delinearize(task, grid)); });
+  in_task_ = false;
+  return made;
+}
+
+SymInt Loops::exceeds(const SymInt& size, int64_t limit) const {
+  return facts_.simplify(min(max(size - limit, 0), 1));
+}
+
+tir::Expr Loops::let(Body& body, const std::string& hint, const tir::Expr& value) {
+  const std::string name = names_.fresh("%" + hint);
+  body.push_back(tir::stmt(tir::Binding{name, value}));
+  return tir::variable(name, value.dtype());
+}
+
+// Several vectors of partial results, so that each step need not wait for the one before.
+tir::Expr Loops::fold(Body& body, Reducer reducer, const Shape& extents, const Term& term) {
+  const DType dtype = term(Indices(extents.size())).dtype();
+  const SymInt& length = extents.back();
+  const int64_t ways = std::clamp<int64_t>(
+      length.is_constant() ? length.constant() / lanes() : kMaxWays, 1, kMaxWays);
+  const tir::Buffer partial = buffer("partial", dtype, {ways, lanes()});
+  const auto add = [&](Indices at, const SymInt& way, const SymInt& start, const SymInt& count) {
+    at.emplace_back();
+    return Body{one_vector(count, [&](const SymInt& lane) {
+      at.back() = start + lane;
+      return Body{
+          store(partial, {way, lane}, accumulate(reducer, partial.at({way, lane}), term(at)))};
+    })};
+  };
+  const auto each_way = [&](int64_t first, const AtPoint& at_lane) {
+    return unrolled("way", ways - first, [&](const SymInt& way) {
+      return Body{
+          one_vector(lanes(), [&](const SymInt& lane) { return at_lane({first + way, lane}); })};
+    });
+  };
+  const SymInt steps = floordiv(length, ways * lanes());
+  const SymInt whole = floordiv(length, lanes());
+  const auto row = [&](const Indices& at) {
+    const auto step = [&](const SymInt& v) {
+      return Body{unrolled("way", ways, [&](const SymInt& way) {
+        return add(at, way, (v * ways + way) * lanes(), lanes());
+      })};
+    };
+    const auto spare = [&](const SymInt& v) {
+      return add(at, 0, (steps * ways + v) * lanes(), lanes());
+    };
+    Body loops{serial("v", steps, step), serial("v", whole - steps * ways, spare)};
+    append(loops, add(at, ways - 1, whole * lanes(), mod(length, lanes())));
+    return loops;
+  };
+  append(body,
+         {tir::stmt(tir::Allocate{partial, tir::Scope::Local}),
+          each_way(0,
+                   [&](const Indices& at) {
+                     return Body{store(partial, at, tir::constant(identity_of(reducer, dtype)))};
+                   }),
+          nest("k", {extents.begin(), extents.end() - 1}, row), each_way(1, [&](const Indices& at) {
+            return Body{store(partial, {0, at[1]},
+                              tir::combine(reducer, partial.at({0, at[1]}), partial.at(at)))};
+          })});
+  const tir::Iter lane = iter("part", lanes());
+  return let(body, std::string(name_of(reducer)),
+             tir::reduce(reducer, {lane}, partial.at({0, lane.index()})));
+}
+
+bool Loops::reads_crosswise(const SymInt& rows, const SymInt& columns, const Read& read) {
+  if (std::min(typical(rows), typical(columns)) < lanes() / 2) return false;
+  const tir::Iter i = iter("i", rows);
+  const tir::Iter j = iter("j", columns);
+  const tir::Expr value = read(i.index(), j.index());
+  return byte_width(value.dtype()) == 4 &&
+         contiguity(value, {i, j}, i) > contiguity(value, {i, j}, j);
+}
+
+Body Loops::copy(const SymInt& rows, const SymInt& columns, const Read& read, const Write& write) {
+  if (!reads_crosswise(rows, columns, read)) {
+    return {serial("i", rows, [&](const SymInt& i) {
+      return vectors(columns, [&](const SymInt& j) { return Body{write(i, j, read(i, j))}; });
+    })};
+  }
+  const DType dtype = read(0, 0).dtype();
+  const tir::Buffer tile = buffer("tile", dtype, {lanes(), lanes()});
+  const tir::Buffer turned = buffer("turned", dtype, {lanes(), lanes()});
+  const auto lines = [&](const SymInt& count, const SymInt& length,
+                         const std::function<Stmt(const SymInt&, const SymInt&)>& body) {
+    return serial("line", count, [&](const SymInt& line) {
+      return Body{one_vector(length, [&](const SymInt& lane) { return Body{body(line, lane)}; })};
+    });
+  };
+  const auto square = [&](const Indices& at) {
+    const SymInt first_row = at[1] * lanes();
+    const SymInt first_column = at[0] * lanes();
+    const SymInt height = block_extent(rows, lanes(), at[1]);
+    const SymInt width = block_extent(columns, lanes(), at[0]);
+    return Body{tir::stmt(tir::Allocate{tile, tir::Scope::Local}),
+                tir::stmt(tir::Allocate{turned, tir::Scope::Local}),
+                lines(width, height,
+                      [&](const SymInt& j, const SymInt& i) {
+                        return store(tile, {j, i}, read(first_row + i, first_column + j));
+                      }),
+                lines(lanes(), lanes(),
+                      [&](const SymInt& i, const SymInt& j) {
+                        return store(turned, {i, j}, tile.at({j, i}));
+                      }),
+                lines(height, width, [&](const SymInt& i, const SymInt& j) {
+                  return write(first_row + i, first_column + j, turned.at({i, j}));
+                })};
+  };
+  return {nest("square", {ceildiv(columns, lanes()), ceildiv(rows, lanes())}, square)};
 }
 
 // Whether `body` can be run over all points as one long row, with no division to find an index.
@@ -103,11 +245,12 @@ Stmt Loops::pointwise(const Shape& shape, const AtPoint& body) {
   Shape grid(shape.begin(), shape.begin() + split);
   const Shape row(shape.begin() + split, shape.end());
   const SymInt length = product(row);
-  grid.push_back(facts_.simplify(ceildiv(length, kRunLength)));
+  const bool is_cut = !in_task_;
+  grid.push_back(is_cut ? facts_.simplify(ceildiv(length, kRunLength)) : 1);
   return tasks(grid, [&](Indices at) {
     const SymInt run = at.back();
     at.pop_back();
-    return vectors(block_extent(length, kRunLength, run), [&](const SymInt& i) {
+    return vectors(is_cut ? block_extent(length, kRunLength, run) : length, [&](const SymInt& i) {
       Indices point = at;
       for (const SymInt& index : delinearize(run * kRunLength + i, row)) point.push_back(index);
       return body(point);

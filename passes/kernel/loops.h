@@ -20,15 +20,20 @@ class Loops {
  public:
   using AtIndex = std::function<tir::Body(const SymInt& index)>;
   using AtPoint = std::function<tir::Body(const Indices& at)>;
+  using Term = std::function<tir::Expr(const Indices& at)>;
+  using Read = std::function<tir::Expr(const SymInt& i, const SymInt& j)>;
+  using Write = std::function<tir::Stmt(const SymInt& i, const SymInt& j, const tir::Expr& value)>;
 
   Loops(const Module& module, const PassContext& context);
 
   const tir::Target& target() const { return target_; }
   int64_t lanes() const { return target_.lanes(); }
-  int64_t threads() const { return threads_; }  // of one CPU device
+  int64_t threads() const { return in_task_ ? 1 : threads_; }  // of one CPU device
   const Facts& facts() const { return facts_; }
-  int64_t typical(const SymInt& size) const { return size.evaluate(typical_); }
+  int64_t typical(const SymInt& size) const;  // in the first trip of any loop
   const Bindings& typical() const { return typical_; }
+  // 1 if `size` is above `limit`, else 0. A kernel holds a schedule for each case that may occur.
+  SymInt exceeds(const SymInt& size, int64_t limit) const;
   tir::NameSupply& names() { return names_; }
 
   tir::Iter iter(const std::string& hint, const SymInt& extent);
@@ -38,14 +43,23 @@ class Loops {
   tir::Buffer buffer(const std::string& hint, DType dtype, Shape shape);
 
   tir::Stmt serial(const std::string& hint, const SymInt& extent, const AtIndex& body);
+  tir::Stmt nest(const std::string& hint, const Shape& extents, const AtPoint& body);
   tir::Stmt unrolled(const std::string& hint, int64_t extent, const AtIndex& body);
   tir::Stmt one_vector(const SymInt& active, const AtIndex& body);
   // Whole vectors, then a masked one.
   tir::Body vectors(const SymInt& extent, const AtIndex& body);
   // The top-level loop of the target, with a task for each point of `grid` if `enabled` is 1.
+  // Inside a task, this and `pointwise` give plain loops.
   tir::Stmt tasks(const Shape& grid, const AtPoint& body, const SymInt& enabled = 1);
   // A top-level loop over independent points, in vectors on a CPU.
   tir::Stmt pointwise(const Shape& shape, const AtPoint& body);
+
+  // These two add statements to `body`, and return what reads their result.
+  tir::Expr let(tir::Body& body, const std::string& hint, const tir::Expr& value);
+  // Combines the terms at all points of `extents`, in vectors along the last.
+  tir::Expr fold(tir::Body& body, Reducer reducer, const Shape& extents, const Term& term);
+  // Writes in vectors along j. If the reads run along i, square tiles are turned in between.
+  tir::Body copy(const SymInt& rows, const SymInt& columns, const Read& read, const Write& write);
 
   // How many elements, at typical sizes, the buffers have that `value` reads consecutively as
   // `along` advances. All of `iters` may appear in `value`.
@@ -55,10 +69,12 @@ class Loops {
  private:
   tir::Stmt loop(const std::string& hint, const SymInt& extent, tir::LoopKind kind, int64_t width,
                  const AtIndex& body);
+  bool reads_crosswise(const SymInt& rows, const SymInt& columns, const Read& read);
   bool is_one_run(const Shape& shape, const AtPoint& body);
 
   tir::Target target_;
   int64_t threads_;
+  bool in_task_ = false;
   Facts facts_;
   Bindings typical_;
   tir::NameSupply names_;

@@ -187,6 +187,8 @@ class BuilderOps:
         """The block of `shape` that begins at `start`, taking every `stride`-th element."""
     def softmax(self, x: Operand, /, dim: Int | None = None, *, types: Types = ()) -> Value:
         """The softmax along `dim`, by default the last."""
+    def softmax_dot(self, x: Operand, y: Operand, /, spec: str, *, types: Types = ()) -> Value:
+        """The peak of the scores, the sum of exp(scores - peak), and its dot with the values."""
     def sort(self, /, *operands: Operand | Region, dim: Int | None = None, descending: Int | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """Sorts tensors together and stably along `dim` (the last), by the first or a region."""
     def sqrt(self, x: Operand, /, *, types: Types = ()) -> Value:
@@ -365,6 +367,8 @@ class ValueOps:
         """The block of `shape` that begins at `start`, taking every `stride`-th element."""
     def softmax(self, /, dim: Int | None = None, *, types: Types = ()) -> Value:
         """The softmax along `dim`, by default the last."""
+    def softmax_dot(self, y: Operand, /, spec: str, *, types: Types = ()) -> Value:
+        """The peak of the scores, the sum of exp(scores - peak), and its dot with the values."""
     def sort(self, /, *operands: Operand | Region, dim: Int | None = None, descending: Int | None = None, regions: Sequence[Region] | Region = (), types: Types = ()) -> Any:
         """Sorts tensors together and stably along `dim` (the last), by the first or a region."""
     def sqrt(self, /, *, types: Types = ()) -> Value:

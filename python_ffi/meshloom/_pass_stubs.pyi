@@ -12,7 +12,7 @@ def EmitKernels(*, tile: bool = True) -> Pass:
     """Turns each fusion into a kernel, tiled for the target where there is a schedule."""
 def FallbackDistribute() -> Pass:
     """Maps each block that has no schedule onto the target's threads."""
-def FuseOps(*, max_ops: int = 128) -> Pass:
+def FuseOps(*, max_ops: int = 128, rows: bool = True) -> Pass:
     """Groups ops into fusions, each of which becomes one kernel."""
 def LegalizeOps() -> Pass:
     """Turns each op that is defined by an index expression into a call of its kernel."""
@@ -34,5 +34,7 @@ def PlanMemory() -> Pass:
     """Gives each intermediate tensor a slot of the arena, shared when lifetimes allow."""
 def PropagateSharding(*, replication: str = 'warn') -> Pass:
     """Gives every tensor a layout, and makes each change of layout a redistribute."""
+def StreamReductions() -> Pass:
+    """Turns attention into one reduction over the keys, which stores no scores."""
 def VerifyDistribution() -> Pass:
     """Checks that all the work of each kernel is mapped onto the target's threads."""

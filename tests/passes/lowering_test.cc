@@ -65,21 +65,23 @@ TEST(FuseOps, ADotNestsItsMovesAndTakesItsEpilogue) {
   EXPECT_EQ(outline_after(kLayer, {"FuseOps"}), "[abs] [[transpose] dot broadcast add tanh]");
 }
 
-TEST(FuseOps, StoresWhatIsCostlyAndNeededTwice) {
+TEST(FuseOps, ComputesOnceWhatIsCostlyAndNeededTwice) {
   EXPECT_EQ(outline_after(R"(
     func @main(%x: f32[3, 20]) {
       %y = softmax(%x)
       return %y
     })",
                           {"FuseOps"}),
-            "[reduce_max] [broadcast sub exp] [reduce_sum] [broadcast div]");
+            "[[reduce_max] [broadcast sub exp] [reduce_sum] [broadcast div]]");
 }
 
-TEST(FuseOps, ALongChainBecomesSeveralKernels) {
+TEST(FuseOps, ALongChainBecomesSeveralStages) {
   std::string text = "func @main(%v0: f32[3]) {\n";
   for (int i = 0; i < 1000; ++i) text += fmt::format("%v{} = neg(%v{})\n", i + 1, i);
-  const Module module = checked(text + "return %v1000 }", kKernelStages);
-  EXPECT_EQ(module.entry().nodes.size(), 8);
+  const Module module = checked(text + "return %v1000 }", {"FuseOps"});
+  ASSERT_EQ(module.entry().nodes.size(), 1);
+  EXPECT_EQ(module.entry().nodes[0].regions[0]->nodes.size(), 8);
+  checked(text + "return %v1000 }", kKernelStages);
 }
 
 TEST(EmitKernels, ADotIsPackedOnACpuAndMappedToThreadsOnAGpu) {

@@ -237,6 +237,7 @@ def test_compile_runs_the_default_pipeline_from_where_the_module_is(mlp):
             "CombineCollectives": 2,
             "MatchCollectives": 3,
             "LegalizeReductions": 4,
+            "StreamReductions": 5,
             "OverlapCollectives": 1,
         }
         assert rest == names[done - repeated.get(names[done - 1], 0) :]

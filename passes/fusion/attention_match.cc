@@ -1,0 +1,175 @@
+#include "passes/fusion/attention_match.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "passes/fusion/traits.h"
+#include "relax_like/ops/softmax_dot.h"
+
+namespace meshloom {
+namespace {
+
+class Matcher {
+ public:
+  explicit Matcher(const FusionView& graph) : graph_(graph), function_(graph.function()) {}
+
+  std::optional<AttentionMatch> match(const Node& dot, size_t side) {
+    AttentionMatch found{.dot = &dot,
+                         .spec = Einsum::parse(std::get<std::string>(dot.attrs.at("spec"))),
+                         .weights = dot.operands[side],
+                         .values = dot.operands[1 - side]};
+    if (side == 1) std::swap(found.spec.lhs, found.spec.rhs);
+    const std::string summed = summed_letters(found.spec);
+    if (summed.size() != 1 || !is_f32_or_narrower(dot.results[0]) ||
+        summed != summed_letters({found.spec.rhs, found.spec.lhs, found.spec.result})) {
+      return std::nullopt;
+    }
+    key_ = found.spec.lhs.find(summed);
+    if (shape(found.weights)[key_] == 1) return std::nullopt;
+
+    Value weights = before_moves(found.weights);
+    std::optional<Value> divisor;
+    if (const Node* quotient = made_by(weights, "div"); quotient && has_one_use(weights)) {
+      divisor = for_each_row(quotient->operands[1]);
+      if (!divisor) return std::nullopt;
+      weights = before_casts(quotient->operands[0], true);
+    }
+    const Node* exp = made_by(weights, "exp");
+    const Node* difference = exp ? made_by(exp->operands[0], "sub") : nullptr;
+    if (!difference || !has_one_use(exp->operands[0]) || !is_f32_or_narrower(weights)) {
+      return std::nullopt;
+    }
+    found.scores = difference->operands[0];
+    const std::optional<Value> shift = for_each_row(difference->operands[1]);
+    found.max = shift ? maximum_in(*shift, found.scores, 2) : nullptr;
+    if (found.max == nullptr || uses(found.scores) != 2) return std::nullopt;
+    found.shift = *shift;
+    found.sum = sum_of(weights);
+    found.is_divided = divisor.has_value();
+    if (uses(weights) != (found.sum ? 2 : 1) ||
+        (divisor && (!found.sum || *divisor != found.sum->results[0]))) {
+      return std::nullopt;
+    }
+    return found;
+  }
+
+ private:
+  const Shape& shape(Value value) const { return function_.type_of(value).shape; }
+
+  bool is_f32_or_narrower(Value value) const {
+    const DType dtype = function_.type_of(value).dtype;
+    return is_float(dtype) && accumulator_of(dtype) == DType::F32;
+  }
+
+  const Node* made_by(Value value, std::string_view op) const {
+    const Node* node = graph_.producer(value);
+    return node != nullptr && node->op->name == op ? node : nullptr;
+  }
+
+  std::vector<const Node*> users(Value value) const { return graph_.users(value); }
+
+  int64_t uses(Value value) const {
+    int64_t count = std::ranges::count(function_.results, value);
+    for (const Node* user : users(value)) count += std::ranges::count(user->operands, value);
+    return count;
+  }
+  bool has_one_use(Value value) const { return uses(value) == 1; }
+
+  Value before_casts(Value value, bool only_use) const {
+    while (const Node* cast = made_by(value, "convert")) {
+      if (!is_f32_or_narrower(value) || !is_f32_or_narrower(cast->operands[0]) ||
+          (only_use && !has_one_use(value))) {
+        break;
+      }
+      value = cast->operands[0];
+    }
+    return value;
+  }
+
+  // Also before a reshape that leaves the keys last.
+  Value before_moves(Value value) {
+    value = before_casts(value, true);
+    const Node* reshape = made_by(value, "reshape");
+    if (reshape == nullptr || !has_one_use(value) || key_ + 1 != shape(value).size() ||
+        shape(reshape->operands[0]).empty() ||
+        shape(reshape->operands[0]).back() != shape(value).back()) {
+      return value;
+    }
+    key_ = shape(reshape->operands[0]).size() - 1;
+    return before_casts(reshape->operands[0], true);
+  }
+
+  // The value, of the rows' shape but for sizes of 1, of which `spread` is a broadcast along the
+  // keys alone.
+  std::optional<Value> for_each_row(Value spread) const {
+    const Node* broadcast = made_by(before_casts(spread, false), "broadcast");
+    if (broadcast == nullptr) return std::nullopt;
+    const Extents dims = OpCall::of(function_, *broadcast).dimensions("dims", shape(spread).size());
+    std::vector<size_t> targets;
+    for (const size_t d : long_dimensions(shape(broadcast->operands[0])))
+      targets.push_back(dims[d]);
+    std::vector<size_t> rows = long_dimensions(shape(spread));
+    std::erase(rows, key_);
+    if (targets != rows) return std::nullopt;
+    return before_unit_dimensions(broadcast->operands[0]);
+  }
+
+  Value before_unit_dimensions(Value value) const {
+    while (true) {
+      value = before_casts(value, false);
+      const Node* move = made_by(value, "reshape");
+      if (const Node* broadcast = made_by(value, "broadcast")) {
+        const Extents dims =
+            OpCall::of(function_, *broadcast).dimensions("dims", shape(value).size());
+        if (std::ranges::is_sorted(dims)) move = broadcast;
+      }
+      if (move == nullptr || without_ones(shape(move->operands[0])) != without_ones(shape(value))) {
+        return value;
+      }
+      value = move->operands[0];
+    }
+  }
+
+  bool reduces_keys(const Node& node, std::string_view op) const {
+    return node.op->name == op &&
+           OpCall::of(function_, node).dimensions("dims", shape(node.operands[0]).size()) ==
+               Extents{static_cast<int64_t>(key_)};
+  }
+
+  // The maximum of the scores, if `shift` is that or the greater of that and other values.
+  const Node* maximum_in(Value shift, Value scores, int depth) const {
+    const Node* node = graph_.producer(shift);
+    if (node == nullptr || function_.type_of(shift).dtype != function_.type_of(scores).dtype) {
+      return nullptr;
+    }
+    if (reduces_keys(*node, "reduce_max")) return node->operands[0] == scores ? node : nullptr;
+    if (node->op->name != "max" || depth == 0) return nullptr;
+    const Node* found = maximum_in(before_unit_dimensions(node->operands[0]), scores, depth - 1);
+    return found ? found : maximum_in(before_unit_dimensions(node->operands[1]), scores, depth - 1);
+  }
+
+  const Node* sum_of(Value weights) const {
+    for (const Node* user : users(weights)) {
+      const bool is_cast = user->op->name == "convert" && is_f32_or_narrower(user->results[0]) &&
+                           has_one_use(user->results[0]) && !users(user->results[0]).empty();
+      const Node* next = is_cast ? users(user->results[0])[0] : user;
+      if (reduces_keys(*next, "reduce_sum")) return next;
+    }
+    return nullptr;
+  }
+
+  const FusionView& graph_;
+  const Function& function_;
+  size_t key_ = 0;  // the summed dimension of the weights that are being looked at
+};
+
+}  // namespace
+
+std::optional<AttentionMatch> match_attention(const FusionView& graph, const Node& dot) {
+  if (dot.op->name != "dot") return std::nullopt;
+  const std::optional<AttentionMatch> found = Matcher(graph).match(dot, 0);
+  return found ? found : Matcher(graph).match(dot, 1);
+}
+
+}  // namespace meshloom

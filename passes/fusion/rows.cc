@@ -1,0 +1,120 @@
+#include "passes/fusion/rows.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+#include "relax_like/ops/structural.h"
+
+namespace meshloom {
+namespace {
+
+constexpr size_t kAllRows = std::numeric_limits<size_t>::max();
+
+// Rough figures for one core. Only their ratios matter.
+constexpr double kBytesPerSecond = 2e10;
+constexpr double kVectorOperationsPerSecond = 3e9;
+constexpr double kLaunchSeconds = 2e-7;
+constexpr double kWakeSeconds = 2e-6;  // to share a kernel among threads
+
+constexpr int64_t kTasksPerThread = 4;
+
+}  // namespace
+
+RowModel::Stage RowModel::summarize(const FusionView& body) {
+  const Function& function = body.function();
+  Stage summary;
+  std::vector<size_t> rows(function.values.size(), kAllRows);
+  for (const Node* member : std::views::reverse(body.post_order())) {
+    if (member->results.size() != 1) return {.is_valid = false};
+    const auto note = [&](size_t operand, size_t shared) {
+      size_t& known = rows[FusionView::operands(*member)[operand]];
+      known = std::min({known, shared, rows[member->results[0]]});
+    };
+    if (member->op == &kFusion) {
+      const Stage nested = summarize(FusionView(*member->regions[0]));
+      if (!nested.is_valid) return nested;
+      for (size_t i = 0; i < nested.rows.size(); ++i) note(i, nested.rows[i]);
+      summary.work += nested.work;
+      continue;
+    }
+    const Traits traits = traits_.of(OpCall::of(function, *member));
+    if (traits.kind != Traits::Kind::Map && traits.kind != Traits::Kind::Reduction) {
+      return {.is_valid = false};
+    }
+    for (const Traits::Read& read : traits.reads) note(read.operand, read.rows);
+    summary.work += traits.work;
+  }
+  for (const Param& param : function.params) summary.rows.push_back(rows[param.value]);
+  return summary;
+}
+
+const RowModel::Stage& RowModel::stage(const Node& member) {
+  const auto [found, is_new] = stages_.try_emplace(&member, Stage{.is_valid = false});
+  if (is_new && member.op == &kFusion && member.results.size() == 1) {
+    found->second = summarize(FusionView(*member.regions[0]));
+  }
+  return found->second;
+}
+
+bool RowModel::is_stage(const Node& member) { return stage(member).is_valid; }
+
+int64_t RowModel::bytes(const FusionView& view, Value value) const {
+  return view.function().type_of(value).bytes().evaluate(traits_.typical());
+}
+
+std::optional<RowPlan> RowModel::plan(const FusionView& view) {
+  std::optional<Shape> rows;
+  int64_t total = 0;
+  for (const Node* member : view.post_order()) {
+    if (!is_stage(*member)) return std::nullopt;
+    const Shape sizes = without_ones(view.function().type_of(member->results[0]).shape);
+    if (!rows) rows = sizes;
+    rows->erase(std::ranges::mismatch(*rows, sizes).in1, rows->end());
+    for (size_t i = 0; i < member->operands.size(); ++i) {
+      if (view.producer(member->operands[i]) == nullptr) continue;
+      rows->resize(std::min(rows->size(), stage(*member).rows[i]));
+    }
+    total += bytes(view, member->results[0]);
+  }
+  if (!rows || total == 0) return std::nullopt;
+  const auto count = [&] { return product(*rows).evaluate(traits_.typical()); };
+  for (const Value parameter : view.parameters()) total += bytes(view, parameter);
+
+  // A short last dimension would make tasks and vectors short.
+  const int64_t budget = target_.l1_bytes / 2;
+  while (rows->size() > 1 && rows->back().is_constant() &&
+         total / count() * rows->back().constant() <= budget) {
+    rows->pop_back();
+  }
+  RowPlan plan{*rows, 1, target_.l2_bytes / 2};
+  const int64_t row_bytes = std::max<int64_t>(1, total / count());
+  if (row_bytes > target_.l2_bytes) return std::nullopt;
+  if (rows->empty()) return plan;
+  // With several rows, their sums overlap and what follows a sum fills a vector.
+  const int64_t lanes = target_.lanes();
+  plan.block = std::max(budget / row_bytes, std::min(lanes, target_.l2_bytes / 4 / row_bytes));
+  if (threads_ > 1 && total > budget) {
+    plan.block = std::min(plan.block, count() / (kTasksPerThread * threads_));
+  }
+  plan.block = std::max<int64_t>(1, plan.block < lanes ? plan.block : plan.block / lanes * lanes);
+  if (rows->back().is_constant()) plan.block = std::min(plan.block, rows->back().constant());
+  return plan;
+}
+
+double RowModel::seconds(const FusionView& view) {
+  double moved = 0;
+  for (const Value value : view.parameters()) moved += static_cast<double>(bytes(view, value));
+  for (const Value value : view.roots()) moved += static_cast<double>(bytes(view, value));
+  double work = 0;
+  for (const Node* member : view.post_order()) work += stage(*member).work;
+  int64_t threads = threads_;
+  if (view.post_order().size() > 1) {
+    threads = std::min(threads, product(plan(view).value().rows).evaluate(traits_.typical()));
+  }
+  const double alone = moved / kBytesPerSecond +
+                       work / static_cast<double>(target_.lanes()) / kVectorOperationsPerSecond;
+  return kLaunchSeconds + std::min(alone, kWakeSeconds + alone / static_cast<double>(threads));
+}
+
+}  // namespace meshloom

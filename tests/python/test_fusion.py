@@ -1,0 +1,168 @@
+"""Fused and tiled programs against the same ones interpreted op by op."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import meshloom as ml
+
+# None but 1 divides a vector or a tile.
+SIZES = [1, 3, 7, 13, 19, 37, 53, 70, 131]
+
+
+class Program:
+    """Random matrices [rows, columns], each made from earlier ones and new parameters."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.g = ml.Builder()
+        self.arrays = []
+        self.n = self.g.symbol("n", typical=int(self.pick([1, 20, 500])))
+        self.length = self.size()
+        rows = self.n if seed % 3 == 0 else self.size()
+        self.values = [self.param(rows, self.n if seed % 7 == 0 else self.size())]
+        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
+        for _ in range(self.rng.integers(3, 9)):
+            self.values.append(self.pick(steps)(self.pick(self.values[-2:])))
+        self.module = self.g.finish(self.values[-1], self.pick(self.values))
+
+    def pick(self, items):
+        return items[self.rng.integers(len(items))]
+
+    def size(self):
+        return self.pick(SIZES)
+
+    def param(self, *shape, dtype=np.float32):
+        sizes = [size if isinstance(size, int) else self.length for size in shape]
+        scale = 20 if dtype == np.int8 else 1
+        self.arrays.append((self.rng.normal(size=sizes) * scale).astype(dtype))
+        return self.g.param(f"p{len(self.arrays)}", dtype, shape)
+
+    def operand(self, rows, columns):
+        """A matrix that a matmul has to move or convert."""
+        match self.rng.integers(5):
+            case 0:
+                return self.param(columns, rows).T
+            case 1:
+                return self.param(rows, columns, dtype=ml_dtypes.bfloat16).convert("f32")
+            case 2:
+                return self.param(rows, columns, dtype=np.int8).convert("f32") * (
+                    self.param(columns) / 20
+                )
+        return self.param(rows, columns)
+
+    def step_elementwise(self, x):
+        return x.tanh() * self.param(*x.shape) + self.param(x.shape[1])
+
+    def step_combine(self, x):
+        return x * 0.5 + self.pick([y for y in self.values if y.shape == x.shape]).sin()
+
+    def step_softmax(self, x):
+        return x.softmax(dim=int(self.pick([0, 1, 1]))) * 3
+
+    def step_norm(self, x):
+        return x.rms_norm(self.param(x.shape[1]), epsilon=0.1)
+
+    def step_centre(self, x):
+        return x - x.mean(axis=self.pick([0, 1, None]), keepdims=True)
+
+    def step_transpose(self, x):
+        return x.T
+
+    def step_concatenate(self, x):
+        dim = int(self.rng.integers(2))
+        if not isinstance(x.shape[dim], int):
+            return x
+        other = self.param(*(self.size() if d == dim else s for d, s in enumerate(x.shape)))
+        return self.g.concatenate(x.tanh(), other * 2, dim=dim)
+
+    def step_matmul(self, x):
+        return (x @ self.operand(x.shape[1], self.size()) * 0.1).tanh()
+
+    def step_matmul_from_the_left(self, x):
+        return (self.operand(self.size(), x.shape[0]) @ x * 0.1).tanh()
+
+    def step_attention(self, x):
+        keys = self.size()
+        k, v = self.operand(keys, x.shape[1]), self.operand(keys, self.size())
+        return self.g.attention(x, k, v, causal=int(self.rng.integers(2)))
+
+    def step_convolve(self, x):
+        if not all(isinstance(size, int) for size in x.shape):
+            return x
+        image = x.reshape((1, *x.shape, 1)) * self.param(3)
+        window = self.param(3, 2, 3, 5)
+        stride = int(self.pick([1, 2]))
+        y = self.g.convolution(
+            image, window, layout="NHWC,HWIO->NHWC", stride=[stride] * 2, low=[1, 1], high=[1, 0]
+        )
+        return (y[0].sum(axis=2) * 0.1).tanh()
+
+
+def compare(seed):
+    program = Program(seed)
+    expected = ml.compile(program.module, "interp")(*program.arrays)
+    exe = ml.compile(program.module, vector_bytes=[16, 32, 64][seed // 3 % 3])
+    placed = exe.place(*program.arrays)
+    for _ in range(3):  # the last uses weights that are packed already
+        for got, want in zip(exe(*placed), expected, strict=True):
+            np.testing.assert_allclose(got, want, rtol=2e-4, atol=2e-4, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_fused_programs_agree_with_unfused_ones(seed):
+    compare(seed)
+
+
+@pytest.mark.parametrize(
+    ("op", "count"), [("softmax", 0), ("log_softmax", 0), ("rms_norm", 1), ("layer_norm", 2)]
+)
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_softmax_and_the_norms_are_one_kernel(op, count, symbolic):
+    g = ml.Builder()
+    x = g.param("x", "f32", (3, g.symbol("n") if symbolic else 500, 300))
+    weights = [g.param(f"w{i}", "f32", (300,)) for i in range(count)]
+    report = ml.compile(g.finish(g.op(op, x, *weights))).report()
+    assert report["kernels"] == 1
+    assert report["peak_bytes_per_device"] <= 2 * report["parameter_bytes_per_device"]
+
+
+def test_a_fusion_may_have_several_results():
+    g = ml.Builder()
+    w, m, grad = (g.param(name, "f32", (300, 301)) for name in ("w", "m", "grad"))
+    moment = 0.9 * m + grad.tanh()
+    exe = ml.compile(g.finish(moment, w - moment))
+    assert exe.report()["kernels"] == 1
+    w, m, grad = np.random.default_rng(0).normal(size=(3, 300, 301)).astype(np.float32)
+    expected = 0.9 * m + np.tanh(grad)
+    np.testing.assert_allclose(exe(w, m, grad), [expected, w - expected], atol=1e-5)
+
+
+NESTED = """
+func @main(%x: f32[19, 37], %w: f32[5, 37]) {
+  %y, %s, %same = fusion(%x, %w) {
+    (%x: f32[19, 37], %w: f32[5, 37])
+    %e, %n = fusion(%x) {
+      (%x: f32[19, 37])
+      %t = fusion(%x) { (%x: f32[19, 37]) %t = tanh(%x) return %t }
+      %e = exp(%t)
+      %n = neg(%t)
+      return %e, %n
+    }
+    %s = reduce_sum(%n, dims=[1])
+    %y = dot(%e, %w, spec="ik,jk->ij")
+    return %y, %s, %w
+  }
+  return %y, %s, %same
+}"""
+
+
+@pytest.mark.parametrize("target", ["interp", "cpu", "cuda-sim"])
+def test_fusions_in_text_nest_to_any_depth(target):
+    rng = np.random.default_rng(0)
+    x, w = (rng.normal(size=(rows, 37)).astype(np.float32) for rows in (19, 5))
+    module = ml.parse(NESTED)
+    assert ml.structural_equal(ml.parse(str(module)), module)
+    expected = [np.exp(np.tanh(x)) @ w.T, -np.tanh(x).sum(1), w]
+    for got, want in zip(ml.compile(module, target)(x, w), expected, strict=True):
+        np.testing.assert_allclose(got, want, atol=2e-5)
