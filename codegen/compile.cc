@@ -37,7 +37,10 @@ void check(const CompileOptions& options) {
 tir::Target target_of(const CompileOptions& options) {
   if (options.target != "cpu") return tir::Target::cuda();
   tir::Target target = tir::Target::host();
-  if (options.vector_bytes != 0) target.vector_bytes = options.vector_bytes;
+  if (options.vector_bytes != 0 && options.vector_bytes != target.vector_bytes) {
+    target.vector_bytes = options.vector_bytes;
+    target.multiplies_pairs = false;
+  }
   return target;
 }
 

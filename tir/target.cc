@@ -12,6 +12,8 @@ Target Target::host() {
   if (__builtin_cpu_supports("avx512f")) {
     target.vector_bytes = 64;
     target.vector_registers = 32;
+    // Intel's take longer over a pair than over two f32s.
+    target.multiplies_pairs = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
   } else if (__builtin_cpu_supports("avx2")) {
     target.vector_bytes = 32;
   }

@@ -17,6 +17,7 @@ struct Target {
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{512} << 10;
   int64_t cores = 1;
+  bool multiplies_pairs = false;  // of bf16, as fast as it does single f32s
 
   // CUDA
   int64_t threads_per_block = 256;

@@ -9,6 +9,7 @@
 
 #include "codegen/source/emitter.h"
 #include "codegen/source/lanes.h"
+#include "tir/paired.h"
 
 namespace meshloom::source {
 namespace {
@@ -244,6 +245,9 @@ class CpuEmitter : public Emitter {
       return guarded(*choice);
     } else if (const SymInt* index = converted_index(expr)) {
       fast = ramp(*index, expr.dtype());
+    } else if (const auto paired = as_paired_fma(expr)) {
+      const auto text = [&](const Expr& argument) { return value(argument, form).text; };
+      fast = Code{fmt::format("ml_paired_fma({})", join(*paired, ", ", text))};
     } else {
       return Emitter::value(expr, form);
     }

@@ -279,6 +279,17 @@ ML_INLINE vf32 ml_fma_vf32(vf32 a, vf32 b, vf32 c) {
 #endif
 }
 
+// Each lane of a and b holds two bf16s. The instruction takes subnormal numbers for zero.
+ML_INLINE vf32 ml_paired_fma(vf32 a, vf32 b, vf32 c) {
+#if ML_X86_BITS == 512 && defined(__AVX512BF16__)
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+  return c;
+#else
+  c = ml_fma_vf32((vf32)((vu32)a & 0xffff0000), (vf32)((vu32)b & 0xffff0000), c);
+  return ml_fma_vf32((vf32)((vu32)a << 16), (vf32)((vu32)b << 16), c);
+#endif
+}
+
 ML_INLINE vf32 ml_sqrt_vf32(vf32 x) {
 #if ML_X86_BITS
   __asm__("vsqrtps %0, %0" : "+v"(x));

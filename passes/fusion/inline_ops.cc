@@ -27,8 +27,9 @@ using Kind = Traits::Kind;
 constexpr int kNever = std::numeric_limits<int>::max();
 constexpr int kMaxFreeCost = 24;  // of a value made from no tensor, such as a causal mask
 constexpr size_t kMaxMoveCopies = 16;
-constexpr int kMaxDivisions = 3;      // each reshape may multiply the size of an index by its rank
-constexpr int kMaxRepeatedCost = 4;   // of the arithmetic that is done again rather than stored
+constexpr int kMaxDivisions = 3;     // each reshape may multiply the size of an index by its rank
+constexpr int kMaxRepeatedCost = 4;  // of the arithmetic that is done again rather than stored
+constexpr int kMaxSpreadCost = 2;
 constexpr int64_t kShortestRun = 16;  // of elements, that still fills a vector
 
 // One place at which a fusion evaluates a node.
@@ -138,6 +139,14 @@ class Planner {
            });
   }
 
+  // Whether the node is a step or two on broadcasts, and larger than they are, as a mask is.
+  bool spreads_cheaply(int i) const {
+    const std::vector<Value>& operands = function_.nodes[i].operands;
+    const auto is_spread = [&](Value value) { return is_small(value) && !is_free(value); };
+    return traits_[i].cost <= kMaxSpreadCost && std::ranges::any_of(operands, is_spread) &&
+           std::ranges::all_of(operands, [&](Value value) { return is_small(value); });
+  }
+
   // Whether the node joins tensors along a dimension so far inside that each lane picks its own.
   bool joins_within_vectors(int i) const {
     const Node& node = function_.nodes[i];
@@ -169,7 +178,8 @@ class Planner {
     if (traits.kind != Kind::Map) return false;
     if (any_site(std::mem_fn(&Site::fans_out)) && joins_within_vectors(i)) return false;
     if (traits.cost == 0) return sites.size() <= kMaxMoveCopies;
-    if (any_site([](const Site& site) { return site.repeated || site.feeds_dot; })) return false;
+    if (any_site(std::mem_fn(&Site::feeds_dot))) return false;
+    if (any_site(std::mem_fn(&Site::repeated))) return spreads_cheaply(i);
     return sites.size() == 1 || is_worth_repeating(i);
   }
 

@@ -144,9 +144,10 @@ tir::Stmt schedule_tile(const Tile& tile, Loops& loops) {
   if (tile.fusion.hero()) {
     if (std::optional<tir::Stmt> made = schedule_reduction(tile, loops)) return *std::move(made);
   }
-  return loops.pointwise(tile.shape, [&](const Indices& at) {
-    return Body{tile.write(at, tile.fusion.element(tile.fusion.root(), tile.place(at)))};
-  });
+  return loops.fill(
+      tile.shape,
+      [&](const Indices& at) { return tile.fusion.element(tile.fusion.root(), tile.place(at)); },
+      [&](const Indices& at, const Expr& value) { return tile.write(at, value); });
 }
 
 }  // namespace meshloom

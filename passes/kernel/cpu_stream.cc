@@ -34,7 +34,8 @@ using tir::Stmt;
 constexpr int64_t kMaxWidth = 1024;
 constexpr int64_t kKeys = 64;         // in a block, about
 constexpr int64_t kMaxQueries = 256;  // in a task: enough to make copying the keys negligible
-constexpr double kUnderflow = -104;   // below which exp gives 0
+constexpr int64_t kFewVectors = 8;
+constexpr double kUnderflow = -104;  // below which exp gives 0
 
 Expr number(double value) { return tir::constant(DType::F32, value); }
 Expr no_peak() { return tir::constant(identity_of(Reducer::Max, DType::F32)); }
@@ -104,13 +105,24 @@ Stmt local(const tir::Buffer& buffer) {
 Stmt row_by_row(const Stream& stream, const Dimensions& dims, Loops& loops, const SymInt& enabled) {
   const size_t key_dimension = stream.spec.lhs.find(dims.key.name);
   const SymInt width = dims.width.extent();
+  const int64_t vectors = ceildiv(width, loops.lanes()).constant();
   Shape block(stream.spec.lhs.size(), 1);
   block[key_dimension] = kKeys;
   const tir::Buffer scores = loops.buffer("scores", DType::F32, block);
-  const tir::Buffer mix = loops.buffer("mix", DType::F32, {width});
+  const tir::Buffer mix = loops.buffer("mix", DType::F32, {vectors * loops.lanes()});
   const tir::Buffer peak = loops.buffer("peak", DType::F32, {});
   const tir::Buffer total = loops.buffer("total", DType::F32, {});
   const auto at_key = [&](const SymInt& j) { return dims.in_scores({{dims.key.name, j}}); };
+  // Unrolled, a short row stays in registers.
+  const auto across_width = [&](const std::function<Stmt(const SymInt&)>& body) {
+    const auto vector = [&](const SymInt& v) {
+      return Body{loops.one_vector(
+          min(width - v * loops.lanes(), loops.lanes()),
+          [&](const SymInt& lane) { return Body{body(v * loops.lanes() + lane)}; })};
+    };
+    return vectors <= kFewVectors ? loops.unrolled("v", vectors, vector)
+                                  : loops.serial("v", vectors, vector);
+  };
 
   const auto add_keys = [&](const Point& row, const SymInt& first, const SymInt& count) {
     const Indices origin = dims.in_scores(row | Point{{dims.key.name, first}});
@@ -130,33 +142,34 @@ Stmt row_by_row(const Stream& stream, const Dimensions& dims, Loops& loops, cons
         loops.fold(body, Reducer::Sum, {count}, [&](const Indices& j) { return score(j[0]); });
     body.push_back(store(total, {}, tir::call(Prim::Fma, {total.at({}), decay, sum})));
     body.push_back(store(peak, {}, risen));
-    append(body, loops.vectors(width, [&](const SymInt& w) {
-      const Iter j = loops.iter("key", count);
-      const Expr value =
-          dims.value(row | dims.width.at(w) | Point{{dims.key.name, first + j.index()}});
-      const Expr more =
-          tir::reduce(Reducer::Sum, {j}, tir::call(Prim::Mul, {score(j.index()), value}));
-      return Body{store(mix, {w}, tir::call(Prim::Fma, {mix.at({w}), decay, more}))};
+    body.push_back(across_width([&](const SymInt& w) {
+      return store(mix, {w}, tir::call(Prim::Mul, {mix.at({w}), decay}));
+    }));
+    body.push_back(loops.serial("key", count, [&](const SymInt& j) {
+      return Body{across_width([&](const SymInt& w) {
+        const Expr value = dims.value(row | dims.width.at(w) | Point{{dims.key.name, first + j}});
+        return store(mix, {w}, tir::call(Prim::Fma, {score(j), value, mix.at({w})}));
+      })};
     }));
     return body;
   };
   const auto task = [&](const Indices& at) {
     const Point row = point_of(dims.rows, at);
     Body body{local(scores),
-              local(mix),
+              tir::stmt(tir::Allocate{mix, tir::Scope::Register}),
+
               local(peak),
               local(total),
               store(peak, {}, no_peak()),
               store(total, {}, number(0))};
-    append(body,
-           loops.vectors(width, [&](const SymInt& w) { return Body{store(mix, {w}, number(0))}; }));
+    body.push_back(across_width([&](const SymInt& w) { return store(mix, {w}, number(0)); }));
     body.push_back(loops.serial("keys", ceildiv(dims.key.extent, kKeys), [&](const SymInt& b) {
       return add_keys(row, b * kKeys, block_extent(dims.key.extent, kKeys, b));
     }));
     body.push_back(store(stream.peak, dims.in_peak(row), peak.at({})));
     body.push_back(store(stream.total, dims.in_peak(row), total.at({})));
-    append(body, loops.vectors(width, [&](const SymInt& w) {
-      return Body{store(stream.mix, dims.in_mix(row | dims.width.at(w)), mix.at({w}))};
+    body.push_back(across_width([&](const SymInt& w) {
+      return store(stream.mix, dims.in_mix(row | dims.width.at(w)), mix.at({w}));
     }));
     return body;
   };
@@ -396,8 +409,15 @@ class PanelSchedule {
         tir::call(Prim::Add, {counts(0, panel.count - 1), counts(keys.count - 1, 0)});
     const Expr none = tir::call(Prim::Eq, {needed.at({}), number(0)});
     Body look;
-    const Expr all = loops_.fold(look, Reducer::Sum, {keys.count, panel.count},
-                                 [&](const Indices& i) { return counts(i[0], i[1]); });
+    const bool by_keys =
+        loops_.reads_crosswise(keys.count, panel.count, [&](const SymInt& j, const SymInt& q) {
+          const Indices place = dims_.in_scores(at(panel.first + q, keys.first + j));
+          return tir::cast(DType::F32, stream_.scores.element(mask.condition, place));
+        });
+    const Expr all = loops_.fold(
+        look, Reducer::Sum,
+        by_keys ? Shape{panel.count, keys.count} : Shape{keys.count, panel.count},
+        [&](const Indices& i) { return by_keys ? counts(i[1], i[0]) : counts(i[0], i[1]); });
     look.push_back(store(needed, {}, all));
     return {local(needed),
             store(needed, {}, tir::call(Prim::Select, {is_finite, corners, number(1)})),
@@ -431,8 +451,7 @@ class PanelSchedule {
                  return tir::call(Prim::Mul, {mix_.at({p, top + w, q}), decay_.at({q})});
                }});
     });
-    return {score, loops_.nest("once", {}, [&](const Indices&) { return weigh(panel, keys); }),
-            blend};
+    return {score, loops_.scope(weigh(panel, keys)), blend};
   }
 
   // Turns products into weights, and updates the peak, the total and the decay.
@@ -442,17 +461,41 @@ class PanelSchedule {
     const tir::Buffer shift = loops_.buffer("shift", DType::F32, {tile_.columns});
     const DType rounded = stream_.scores.body().type_of(stream_.scores.hero().value()).dtype;
     const auto update = [&](const SymInt& j, const SymInt& q, const Expr& value, Prim combine) {
-      Body body;
-      const Expr named = loops_.let(body, "score", value);
-      append(body, {store(scores_, {j, q}, named),
-                    store(running, {q}, tir::call(combine, {running.at({q}), named}))});
-      return body;
+      Body steps;
+      const Expr named = loops_.let(steps, "score", value);
+      append(steps, {store(scores_, {j, q}, named),
+                     store(running, {q}, tir::call(combine, {running.at({q}), named}))});
+      return steps;
     };
+    const auto finished = [&](const SymInt& j, const SymInt& q, const Expr& product) {
+      const Indices place = dims_.in_scores(at(panel.first + q, keys.first + j));
+      return stream_.scores.epilogue(place, tir::cast(rounded, product));
+    };
+    // A stored mask or bias usually lies along the keys. Then the products are turned to meet it.
+    Body body;
+    const bool turns = loops_.reads_crosswise(
+        keys.count, panel.count,
+        [&](const SymInt& j, const SymInt& q) { return finished(j, q, number(0)); });
+    if (turns) {
+      const tir::Buffer turned = loops_.buffer("by_keys", DType::F32, {tile_.columns, key_block_});
+      body.push_back(local(turned));
+      append(body, loops_.copy(
+                       panel.count, keys.count,
+                       [&](const SymInt& q, const SymInt& j) { return scores_.at({j, q}); },
+                       [&](const SymInt& q, const SymInt& j, const Expr& e) {
+                         return store(turned, {q, j}, finished(j, q, e));
+                       }));
+      append(body, loops_.copy(
+                       keys.count, panel.count,
+                       [&](const SymInt& j, const SymInt& q) { return turned.at({q, j}); },
+                       [&](const SymInt& j, const SymInt& q, const Expr& e) {
+                         return store(scores_, {j, q}, e);
+                       }));
+    }
     const auto finish_scores = [&](const SymInt& j) {
       return Body{across(panel.count, [&](const SymInt& q) {
-        const Indices place = dims_.in_scores(at(panel.first + q, keys.first + j));
-        const Expr product = tir::cast(rounded, scores_.at({j, q}));
-        return update(j, q, stream_.scores.epilogue(place, product), Prim::Max);
+        const Expr stored = scores_.at({j, q});
+        return update(j, q, turns ? stored : finished(j, q, stored), Prim::Max);
       })};
     };
     const auto rise = [&](const SymInt& q) {
@@ -469,14 +512,14 @@ class PanelSchedule {
       const Expr sum = tir::call(Prim::Fma, {total_.at({p, q}), decay_.at({q}), running.at({q})});
       return Body{store(total_, {p, q}, sum)};
     };
-    return {tir::stmt(tir::Allocate{running, tir::Scope::Register}),
+    append(body,
+           {tir::stmt(tir::Allocate{running, tir::Scope::Register}),
             tir::stmt(tir::Allocate{shift, tir::Scope::Register}),
             across(tile_.columns,
                    [&](const SymInt& q) { return Body{store(running, {q}, peak_.at({p, q}))}; }),
-            loops_.serial("key", keys.count, finish_scores),
-            across(tile_.columns, rise),
-            loops_.serial("key", keys.count, exponentiate),
-            across(tile_.columns, add_up)};
+            loops_.serial("key", keys.count, finish_scores), across(tile_.columns, rise),
+            loops_.serial("key", keys.count, exponentiate), across(tile_.columns, add_up)});
+    return body;
   }
 
   const Stream& stream_;

@@ -103,8 +103,14 @@ Stmt distribute(const Stmt& statement, Loops& loops) {
     return statement;
   }
   if (const auto* block = statement.as<tir::Block>()) {
-    return loops.pointwise(tir::extents_of(block->iters),
-                           [&](const Indices& at) { return write_element(*block, at); });
+    return loops.fill(
+        tir::extents_of(block->iters),
+        [&](const Indices& at) {
+          return tir::substitute(block->value, position_of(block->iters, at));
+        },
+        [&](const Indices& at, const tir::Expr& value) {
+          return tir::stmt(tir::Store{block->buffer, at, value});
+        });
   }
   const auto* loop = statement.as<tir::For>();
   if (loop == nullptr || (loop->kind != LoopKind::Parallel && loop->kind != LoopKind::Threads)) {

@@ -13,6 +13,7 @@ using tir::Stmt;
 // Long enough to hide the cost of a task, short enough to share a row among threads.
 constexpr int64_t kRunLength = 4096;
 constexpr int64_t kMaxWays = 4;
+constexpr int64_t kSquare = 64;  // the side of the part of a transposition that is one task
 
 tir::Expr accumulate(Reducer reducer, const tir::Expr& total, const tir::Expr& term) {
   if (const auto* scope = term.as<tir::Let>()) {
@@ -70,6 +71,10 @@ Stmt Loops::nest(const std::string& hint, const Shape& extents, const AtPoint& b
     return at.size() == extents.size() ? body(at) : Body{serial(hint, extents[at.size()], inside)};
   };
   return serial(hint, extents.empty() ? 1 : extents[0], inside);
+}
+
+Stmt Loops::scope(const Body& body) {
+  return serial("once", 1, [&](const SymInt&) { return body; });
 }
 
 Stmt Loops::unrolled(const std::string& hint, int64_t extent, const AtIndex& body) {
@@ -256,6 +261,32 @@ Stmt Loops::pointwise(const Shape& shape, const AtPoint& body) {
       return body(point);
     });
   });
+}
+
+Stmt Loops::fill(const Shape& shape, const Term& value, const Put& put) {
+  const std::optional<size_t> inner = innermost(shape);
+  for (size_t d = target_.kind == tir::Target::Kind::Cpu ? inner.value_or(0) : 0; d-- > 0;) {
+    const auto moved = [&](Indices at, const SymInt& i, const SymInt& j) {
+      at[d] = at[d] * kSquare + i;
+      at[*inner] = at[*inner] * kSquare + j;
+      return at;
+    };
+    const auto from_corner = [&](const SymInt& i, const SymInt& j) {
+      return value(moved(Indices(shape.size()), i, j));
+    };
+    if (!reads_crosswise(shape[d], shape[*inner], from_corner)) continue;
+    Shape grid = shape;
+    for (const size_t cut : {d, *inner}) grid[cut] = ceildiv(shape[cut], kSquare);
+    return tasks(grid, [&](const Indices& at) {
+      return copy(
+          block_extent(shape[d], kSquare, at[d]), block_extent(shape[*inner], kSquare, at[*inner]),
+          [&](const SymInt& i, const SymInt& j) { return value(moved(at, i, j)); },
+          [&](const SymInt& i, const SymInt& j, const tir::Expr& e) {
+            return put(moved(at, i, j), e);
+          });
+    });
+  }
+  return pointwise(shape, [&](const Indices& at) { return Body{put(at, value(at))}; });
 }
 
 int64_t Loops::contiguity(const tir::Expr& value, const std::vector<tir::Iter>& iters,

@@ -21,6 +21,7 @@ class Loops {
   using AtIndex = std::function<tir::Body(const SymInt& index)>;
   using AtPoint = std::function<tir::Body(const Indices& at)>;
   using Term = std::function<tir::Expr(const Indices& at)>;
+  using Put = std::function<tir::Stmt(const Indices& at, const tir::Expr& value)>;
   using Read = std::function<tir::Expr(const SymInt& i, const SymInt& j)>;
   using Write = std::function<tir::Stmt(const SymInt& i, const SymInt& j, const tir::Expr& value)>;
 
@@ -44,6 +45,7 @@ class Loops {
 
   tir::Stmt serial(const std::string& hint, const SymInt& extent, const AtIndex& body);
   tir::Stmt nest(const std::string& hint, const Shape& extents, const AtPoint& body);
+  tir::Stmt scope(const tir::Body& body);  // which ends the life of what `body` allocates
   tir::Stmt unrolled(const std::string& hint, int64_t extent, const AtIndex& body);
   tir::Stmt one_vector(const SymInt& active, const AtIndex& body);
   // Whole vectors, then a masked one.
@@ -60,6 +62,9 @@ class Loops {
   tir::Expr fold(tir::Body& body, Reducer reducer, const Shape& extents, const Term& term);
   // Writes in vectors along j. If the reads run along i, square tiles are turned in between.
   tir::Body copy(const SymInt& rows, const SymInt& columns, const Read& read, const Write& write);
+  bool reads_crosswise(const SymInt& rows, const SymInt& columns, const Read& read);
+  // As `pointwise`, for one value at each point, and in square tiles if it is read transposed.
+  tir::Stmt fill(const Shape& shape, const Term& value, const Put& put);
 
   // How many elements, at typical sizes, the buffers have that `value` reads consecutively as
   // `along` advances. All of `iters` may appear in `value`.
@@ -69,7 +74,6 @@ class Loops {
  private:
   tir::Stmt loop(const std::string& hint, const SymInt& extent, tir::LoopKind kind, int64_t width,
                  const AtIndex& body);
-  bool reads_crosswise(const SymInt& rows, const SymInt& columns, const Read& read);
   bool is_one_run(const Shape& shape, const AtPoint& body);
 
   tir::Target target_;

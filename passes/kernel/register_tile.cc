@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "tir/paired.h"
+
 namespace meshloom {
 namespace {
 
@@ -12,6 +14,7 @@ constexpr int64_t kMaxVectors = 4;
 constexpr int64_t kMaxRows = 14;
 constexpr double kSumsInFlight = 10;  // fewer leave the multipliers waiting for their own results
 constexpr double kCostOfLoad = 0.08;  // beside a multiply-add, which hides most of it
+constexpr double kCostOfStep = 0.7;
 
 // A size that is not constant is taken to leave half a tile empty.
 double covered(const Loops& loops, const SymInt& size, int64_t tile) {
@@ -31,7 +34,8 @@ RegisterTile RegisterTile::for_result(const Loops& loops, const SymInt& m, const
       const RegisterTile tile{rows, vectors, vectors * loops.lanes()};
       const auto sums = static_cast<double>(rows * vectors);
       const auto loads = static_cast<double>(rows + vectors);
-      const double step = std::max({sums, kSumsInFlight, loads}) + kCostOfLoad * loads;
+      const double step =
+          std::max({sums, kSumsInFlight, loads}) + kCostOfLoad * loads + kCostOfStep;
       const double time = covered(loops, m, rows) * covered(loops, n, tile.columns) * step / sums;
       if (time < least) std::tie(least, best) = std::pair(time, tile);
     }
@@ -59,10 +63,16 @@ Body RegisterTile::multiply(Loops& loops, const TileProduct& product) const {
     begin = tir::stmt(tir::If{product.resumes, {resume}, {begin}});
   }
   const tir::Stmt accumulate = loops.nest("k", product.depth, [&](const Indices& k) {
-    return Body{each_sum([&](const SymInt& i, const SymInt& j) {
-      return store(sums, {i, j},
-                   tir::call(tir::Prim::Fma, {product.a(i, k), product.b(k, j), sums.at({i, j})}));
-    })};
+    Body step = product.each_step ? product.each_step(k) : Body();
+    step.push_back(each_sum([&](const SymInt& i, const SymInt& j) {
+      const tir::Expr a = product.a(i, k);
+      const tir::Expr b = product.b(k, j);
+      const tir::Expr sum = sums.at({i, j});
+      return store(
+          sums, {i, j},
+          product.is_paired ? tir::paired_fma(a, b, sum) : tir::call(tir::Prim::Fma, {a, b, sum}));
+    }));
+    return step;
   });
   const tir::Stmt save = each_sum(
       [&](const SymInt& i, const SymInt& j) { return product.save(i, j, sums.at({i, j})); });

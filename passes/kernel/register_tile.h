@@ -14,6 +14,8 @@ struct TileProduct {
   // If set, the sums start from this where `resumes` holds, and else from zero.
   std::function<tir::Expr(const SymInt& i, const SymInt& j)> start;
   tir::Expr resumes = tir::constant(DType::Bool, 1);
+  bool is_paired = false;    // each element holds two bf16 numbers
+  Loops::AtPoint each_step;  // optional
 };
 
 struct RegisterTile {
