@@ -78,14 +78,17 @@ Module transform(const Pass& pass, const Module& input, const PassContext& conte
 }
 
 // Records the stage, and lets no invalid module go further.
-Module accept(const Pass& pass, Module output) {
+Module accept(const Pass& pass, const Module& valid, Module output) {
   const std::string& stage = pass.stage();
   if (!stage.empty() && !output.has_run(stage)) output.stages.push_back(stage);
   const auto blame = [&](const std::exception& error) {
     return fmt::format("{} (in the module that the pass {} returned)", error.what(), pass.name);
   };
   try {
-    verify(output);
+    const bool is_same = output.functions == valid.functions && output.symbols == valid.symbols &&
+                         output.meshes == valid.meshes &&
+                         (output.stages == valid.stages || output.meshes.empty());
+    if (!is_same) verify(output);
   } catch (const Error& error) {
     throw Error(blame(error));
   } catch (const InternalError& error) {
@@ -103,7 +106,7 @@ Module run_watched(const Pass& pass, const Module& input, PassContext context) {
   const auto start = std::chrono::steady_clock::now();
   Module output = transform(pass, input, context);
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  output = accept(pass, std::move(output));
+  output = accept(pass, input, std::move(output));
   for (const Instrument& instrument : context.instruments) {
     if (instrument.after) instrument.after(pass, input, output, taken.count());
   }
@@ -150,7 +153,7 @@ Module run_pass(const Pass& pass, const Module& module, const PassContext& conte
   current.requirements = requirements_of(module);
   if (pass.run) return run_watched(pass, current, context);
   for (const PassPtr& step : pass.steps) current = run_pass(*step, current, context);
-  return accept(pass, std::move(current));
+  return accept(pass, current, current);
 }
 
 PassPtr sequential(const std::vector<PassPtr>& passes) {

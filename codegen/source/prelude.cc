@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <ranges>
 #include <set>
 
@@ -50,6 +52,23 @@ std::vector<Definition> definitions_in(std::string_view library) {
   return definitions;
 }
 
+const std::vector<Definition>& library_for(const tir::Target& target) {
+  struct Library {
+    std::string text;
+    std::vector<Definition> definitions;
+  };
+  static std::mutex mutex;
+  static std::map<std::pair<tir::Target::Kind, int64_t>, Library> libraries;
+  const std::lock_guard lock(mutex);
+  auto& [text, definitions] = libraries[{target.kind, target.lanes()}];
+  if (definitions.empty()) {
+    text = source::scalar_helpers(target.kind);
+    if (target.kind == tir::Target::Kind::Cpu) text += source::vector_helpers(target.lanes());
+    definitions = definitions_in(text);
+  }
+  return definitions;
+}
+
 }  // namespace
 
 std::string source::for_each(std::string_view keys, std::initializer_list<std::string_view> rows,
@@ -72,9 +91,7 @@ std::string source::for_each(std::string_view keys, std::initializer_list<std::s
 }
 
 std::string prelude(const tir::Target& target, std::string_view code) {
-  std::string library = source::scalar_helpers(target.kind);
-  if (target.kind == tir::Target::Kind::Cpu) library += source::vector_helpers(target.lanes());
-  const std::vector<Definition> definitions = definitions_in(library);
+  const std::vector<Definition>& definitions = library_for(target);
 
   const std::vector<std::string_view> used = library_names(code);
   std::set<std::string_view> needed(used.begin(), used.end());

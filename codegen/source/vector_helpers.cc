@@ -281,7 +281,14 @@ ML_INLINE vf32 ml_fma_vf32(vf32 a, vf32 b, vf32 c) {
 
 // Each lane of a and b holds two bf16s. The instruction takes subnormal numbers for zero.
 ML_INLINE vf32 ml_paired_fma(vf32 a, vf32 b, vf32 c) {
-#if ML_X86_BITS == 512 && defined(__AVX512BF16__)
+#if ML_X86_BITS == 512 && defined(__AVX512BF16__) && !defined(__clang__)
+#if __GNUC__ >= 13
+  typedef __bf16 halves __attribute__((vector_size(64)));
+#else
+  typedef short halves __attribute__((vector_size(64)));
+#endif
+  return __builtin_ia32_dpbf16ps_v16sf(c, (halves)a, (halves)b);
+#elif ML_X86_BITS == 512 && defined(__AVX512BF16__)
   __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
   return c;
 #else

@@ -139,6 +139,22 @@ class Planner {
            });
   }
 
+  // Whether all that the node is made from, but for broadcasts, is narrower than it. A dot that
+  // computes it as it goes then reads fewer bytes.
+  bool dequantises(int i) const {
+    const auto width = [&](Value value) { return byte_width(function_.type_of(value).dtype); };
+    Value source = function_.nodes[i].results[0];
+    const int64_t own = width(source);
+    for (int steps = 0; steps < kMaxRepeatedCost + 2 && width(source) >= own; ++steps) {
+      if (producers_[source] < 0 || traits(source).kind != Kind::Map) return false;
+      std::vector<Value> large = node(source).operands;
+      std::erase_if(large, [&](Value value) { return is_small(value); });
+      if (large.size() != 1) return false;
+      source = large[0];
+    }
+    return width(source) < own;
+  }
+
   // Whether the node is a step or two on broadcasts, and larger than they are, as a mask is.
   bool spreads_cheaply(int i) const {
     const std::vector<Value>& operands = function_.nodes[i].operands;
@@ -178,7 +194,7 @@ class Planner {
     if (traits.kind != Kind::Map) return false;
     if (any_site(std::mem_fn(&Site::fans_out)) && joins_within_vectors(i)) return false;
     if (traits.cost == 0) return sites.size() <= kMaxMoveCopies;
-    if (any_site(std::mem_fn(&Site::feeds_dot))) return false;
+    if (any_site(std::mem_fn(&Site::feeds_dot))) return dequantises(i) && is_worth_repeating(i);
     if (any_site(std::mem_fn(&Site::repeated))) return spreads_cheaply(i);
     return sites.size() == 1 || is_worth_repeating(i);
   }
@@ -209,7 +225,8 @@ class Planner {
             .feeds_dot =
                 site.feeds_dot || traits.kind == Kind::Contraction || (streams && !read.aligned),
             .fans_out = site.fans_out || (read.repeated && traits.kind == Kind::Map),
-            .copied_cost = site.copied_cost + (sites.size() > 1 ? traits.cost : 0),
+            .copied_cost =
+                site.copied_cost + (sites.size() > 1 || site.feeds_dot ? traits.cost : 0),
             .divisions = site.divisions + (read.divides ? 1 : 0),
         });
       }

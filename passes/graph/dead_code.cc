@@ -30,6 +30,8 @@ std::vector<bool> live_values(const Function& function, const std::vector<Value>
 
 FunctionPtr drop_dead_code(const Function& function) {
   const std::vector<bool> live = live_values(function, function.results);
+  const auto stays = [&](const Node& node) { return is_live(node, live); };
+  if (std::ranges::all_of(function.nodes, stays)) return std::make_shared<const Function>(function);
   return rewrite(function, [&](Builder&, const Node& node, const std::vector<Value>&) {
     return is_live(node, live) ? Replacement() : Replacement(std::in_place);
   });

@@ -32,10 +32,10 @@ bool is_in_group(const Node& node) {
   return node.op == &kAnnotateSharding && node.attrs.contains("group");
 }
 
-bool has_groups(const Function& function) {
-  return std::ranges::any_of(function.nodes, [](const Node& node) {
-    return is_in_group(node) || std::ranges::any_of(node.regions, [](const FunctionPtr& region) {
-             return has_groups(*region);
+bool has_any(const Function& function, bool (*test)(const Node&)) {
+  return std::ranges::any_of(function.nodes, [&](const Node& node) {
+    return test(node) || std::ranges::any_of(node.regions, [&](const FunctionPtr& region) {
+             return has_any(*region, test);
            });
   });
 }
@@ -54,7 +54,7 @@ class GroupNumbers {
   }
 
   FunctionPtr renumbered(const FunctionPtr& function) {
-    if (!has_groups(*function)) return function;
+    if (!has_any(*function, is_in_group)) return function;
     Function copy = *function;
     for (Node& node : copy.nodes) {
       renumber(node);
@@ -97,6 +97,9 @@ FunctionPtr inline_into(const Function& function, Inlined& inlined, GroupNumbers
 }  // namespace
 
 FunctionPtr inline_calls(const Function& function) {
+  if (!has_any(function, [](const Node& node) { return node.op == &kCall || is_in_group(node); })) {
+    return std::make_shared<const Function>(function);
+  }
   Inlined inlined;
   GroupNumbers groups(inlined.next_group);
   return inline_into(function, inlined, groups);

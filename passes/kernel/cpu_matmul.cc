@@ -234,7 +234,7 @@ std::optional<Body> schedule_matmul(Composer& fusion, const tir::Buffer& out, Lo
   if (tiled == 0) return std::nullopt;
   Body body = MatmulSchedule(*matmul, out, loops, tiled).run();
   if (tiled != 1) {
-    body.push_back(schedule_reduction(Tile::whole(fusion, out), loops, 1 - tiled).value());
+    append(body, schedule_reduction(Tile::whole(fusion, out), loops, 1 - tiled).value());
   }
   return body;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tir/rewrite.h"
+
 namespace meshloom {
 namespace {
 
@@ -9,8 +11,9 @@ using tir::Body;
 using tir::Expr;
 using tir::Iter;
 
-// Rows that are added in one pass over the running totals; each is a stream for the prefetcher.
-constexpr int64_t kRowsAtOnce = 8;
+constexpr int64_t kStreams = 4;
+constexpr int64_t kShortestPart = 16;       // in rows
+constexpr int64_t kWorthSharing = 1 << 16;  // in elements
 constexpr int64_t kMaxWindow = 512;
 
 class ReductionSchedule {
@@ -18,7 +21,7 @@ class ReductionSchedule {
   ReductionSchedule(const Tile& tile, Loops& loops, SymInt enabled)
       : tile_(tile), fusion_(tile.fusion), loops_(loops), enabled_(std::move(enabled)) {}
 
-  std::optional<tir::Stmt> run() {
+  std::optional<Body> run() {
     std::vector<Iter> iters;
     for (const SymInt& size : tile_.shape) iters.push_back(loops_.iter("i", size));
     const Expr whole = fusion_.element(fusion_.hero().value(), tile_.place(tir::indices_of(iters)));
@@ -35,7 +38,7 @@ class ReductionSchedule {
     const bool by_columns =
         kept && loops_.contiguity(reduction_.body, iters, kept_[*kept]) >
                     loops_.contiguity(reduction_.body, iters, reduction_.iters[*reduced]);
-    return by_columns ? columns(*kept) : rows(*reduced);
+    return by_columns ? columns(*kept) : Body{rows(*reduced)};
   }
 
  private:
@@ -76,53 +79,102 @@ class ReductionSchedule {
     return loops_.tasks(tile_.shape, task, enabled_);
   }
 
-  // A task for each run of columns: their running totals stay in L1 while the rows stream by.
-  tir::Stmt columns(size_t dim) {
+  Expr term_in_row(const Indices& at, const SymInt& row) const {
+    const Indices position = delinearize(row, tir::extents_of(reduction_.iters));
+    std::map<std::string, SymInt> fixed;
+    for (size_t d = 0; d < position.size(); ++d) fixed[reduction_.iters[d].name] = position[d];
+    return tir::instantiate(term(at, fixed), {},
+                            [&](const std::string& name) { return loops_.names().fresh(name); });
+  }
+
+  using EachColumn = std::function<tir::Stmt(const SymInt& j, const Indices& at)>;
+
+  // Leaves in `totals` the reduction of `count` rows. Several are added in each pass, from places
+  // far apart, so that each is a long stream for the prefetcher.
+  Body add_rows(const tir::Buffer& totals, const SymInt& first, const SymInt& count,
+                const std::function<Body(const EachColumn&)>& for_columns) {
+    const SymInt passes = floordiv(count, kStreams);
+    const auto add = [&](const SymInt& row, int64_t streams) {
+      return for_columns([&](const SymInt& j, const Indices& at) {
+        Expr total = totals.at({j});
+        for (int64_t s = 0; s < streams; ++s) {
+          total = accumulate(reduction_.reducer, total, term_in_row(at, first + row + s * passes));
+        }
+        return store(totals, {j}, total);
+      });
+    };
+    Body body = for_columns([&](const SymInt& j, const Indices&) {
+      return store(totals, {j}, tir::constant(identity_of(reduction_.reducer, dtype())));
+    });
+    body.push_back(
+        loops_.serial("pass", passes, [&](const SymInt& row) { return add(row, kStreams); }));
+    body.push_back(loops_.serial("row", mod(count, kStreams), [&](const SymInt& row) {
+      return add(passes * kStreams + row, 1);
+    }));
+    return body;
+  }
+
+  // A task for each run of columns: their running totals stay in L1 while the rows stream by. If
+  // there are fewer runs than threads, the rows are shared out too, and the parts combined after.
+  Body columns(size_t dim) {
     const int64_t lanes = loops_.lanes();
     const SymInt width = tile_.shape[dim];
-    const int64_t most = loops_.target().l1_bytes / 2 / byte_width(dtype());
+    const SymInt depth = product(tir::extents_of(reduction_.iters));
     const int64_t typical = std::max<int64_t>(1, loops_.typical(width));
+    const int64_t most = loops_.target().l1_bytes / 2 / byte_width(dtype());
     int64_t runs = (typical + most - 1) / most;
-    const int64_t others = loops_.typical(product(tile_.shape)) / typical;
-    if (others < loops_.threads())
-      runs = (runs + loops_.threads() - 1) / loops_.threads() * loops_.threads();
+    const int64_t others = enabled_ == 1 ? loops_.typical(product(tile_.shape)) / typical : 1;
+    const int64_t threads = others < loops_.threads() ? loops_.threads() : 1;
+    const bool splits = runs < threads && loops_.typical(depth) >= threads * kShortestPart &&
+                        loops_.typical(depth) * typical >= kWorthSharing;
+    if (!splits) runs = (runs + threads - 1) / threads * threads;
     const int64_t run_length =
         std::max<int64_t>((typical + runs * lanes - 1) / (runs * lanes), 8) * lanes;
 
+    const int64_t parts = splits ? threads : 1;
     Shape grid = tile_.shape;
     grid[dim] = ceildiv(width, run_length);
-    const Shape depth = tir::extents_of(reduction_.iters);
-    const auto task = [&](const Indices& cell) {
+    Shape all_parts = tile_.shape;
+    all_parts.insert(all_parts.begin(), parts * enabled_);
+    const tir::Buffer partial = loops_.buffer("parts", dtype(), all_parts);
+    const auto in_part = [](const SymInt& part, Indices at) {
+      at.insert(at.begin(), part);
+      return at;
+    };
+    const auto over_run = [&](const Indices& cell, const EachColumn& body) {
+      return loops_.vectors(block_extent(width, run_length, cell[dim]), [&](const SymInt& j) {
+        Indices at = cell;
+        at[dim] = cell[dim] * run_length + j;
+        return Body{body(j, at)};
+      });
+    };
+    const auto task = [&](const Indices& place) {
+      const SymInt& part = place[0];
+      const Indices cell(place.begin() + 1, place.end());
       const tir::Buffer totals = loops_.buffer("totals", dtype(), {run_length});
-      const auto for_columns =
-          [&](const std::function<tir::Stmt(const SymInt&, const Indices&)>& body) {
-            return loops_.vectors(block_extent(width, run_length, cell[dim]), [&](const SymInt& j) {
-              Indices at = cell;
-              at[dim] = cell[dim] * run_length + j;
-              return Body{body(j, at)};
-            });
-          };
-      const auto add_rows = [&](const SymInt& pass) {
-        return for_columns([&](const SymInt& j, const Indices& at) {
-          const Iter row = loops_.iter("row", block_extent(product(depth), kRowsAtOnce, pass));
-          const Indices position = delinearize(pass * kRowsAtOnce + row.index(), depth);
-          std::map<std::string, SymInt> fixed;
-          for (size_t d = 0; d < depth.size(); ++d) fixed[reduction_.iters[d].name] = position[d];
-          const Expr some = tir::reduce(reduction_.reducer, {row}, term(at, fixed));
-          return store(totals, {j}, tir::combine(reduction_.reducer, totals.at({j}), some));
-        });
-      };
+      const SymInt share = ceildiv(depth, parts);
+      const SymInt count =
+          mod(depth, parts) == 0 ? share : max(min(share, depth - part * share), 0);
       Body body{tir::stmt(tir::Allocate{totals, tir::Scope::Local})};
-      append(body, for_columns([&](const SymInt& j, const Indices&) {
-               return store(totals, {j}, tir::constant(identity_of(reduction_.reducer, dtype())));
-             }));
-      body.push_back(loops_.serial("pass", ceildiv(product(depth), kRowsAtOnce), add_rows));
-      append(body, for_columns([&](const SymInt& j, const Indices& at) {
-               return finish(at, totals.at({j}));
+      append(body, add_rows(totals, part * share, count,
+                            [&](const EachColumn& each) { return over_run(cell, each); }));
+      append(body, over_run(cell, [&](const SymInt& j, const Indices& at) {
+               return splits ? store(partial, in_part(part, at), totals.at({j}))
+                             : finish(at, totals.at({j}));
              }));
       return body;
     };
-    return loops_.tasks(grid, task, enabled_);
+    const tir::Stmt sums = loops_.tasks(in_part(parts, grid), task, enabled_);
+    if (!splits) return {sums};
+    const auto combine = [&](const Indices& cell) {
+      return over_run(cell, [&](const SymInt&, const Indices& at) {
+        const Iter part = loops_.iter("part", parts);
+        return finish(
+            at, tir::reduce(reduction_.reducer, {part}, partial.at(in_part(part.index(), at))));
+      });
+    };
+    return {tir::stmt(tir::Allocate{partial, tir::Scope::Global}), sums,
+            loops_.tasks(grid, combine, enabled_)};
   }
 
   const Tile& tile_;
@@ -136,13 +188,13 @@ class ReductionSchedule {
 
 }  // namespace
 
-std::optional<tir::Stmt> schedule_reduction(const Tile& tile, Loops& loops, const SymInt& enabled) {
+std::optional<Body> schedule_reduction(const Tile& tile, Loops& loops, const SymInt& enabled) {
   return ReductionSchedule(tile, loops, enabled).run();
 }
 
 tir::Stmt schedule_tile(const Tile& tile, Loops& loops) {
   if (tile.fusion.hero()) {
-    if (std::optional<tir::Stmt> made = schedule_reduction(tile, loops)) return *std::move(made);
+    if (const std::optional<Body> made = schedule_reduction(tile, loops)) return loops.scope(*made);
   }
   return loops.fill(
       tile.shape,

@@ -236,7 +236,7 @@ class PanelSchedule {
     mix_ = buffer("mix", {panels_, padded_width, tile_.columns});
     peak_ = buffer("peak", {panels_, tile_.columns});
     total_ = buffer("total", {panels_, tile_.columns});
-    decay_ = buffer("decay", {tile_.columns});
+    decay_ = buffer("decay", {panels_, tile_.columns});
   }
 
   Stmt run(const SymInt& enabled) {
@@ -448,7 +448,7 @@ class PanelSchedule {
                        const Expr& sum) { return store(mix_, {p, top + w, q}, sum); },
            .start =
                [&](const SymInt& w, const SymInt& q) {
-                 return tir::call(Prim::Mul, {mix_.at({p, top + w, q}), decay_.at({q})});
+                 return tir::call(Prim::Mul, {mix_.at({p, top + w, q}), decay_.at({p, q})});
                }});
     });
     return {score, loops_.scope(weigh(panel, keys)), blend};
@@ -500,7 +500,7 @@ class PanelSchedule {
     };
     const auto rise = [&](const SymInt& q) {
       return Body{store(shift, {q}, shift_for(running.at({q}))),
-                  store(decay_, {q}, weight_of(shift_for(peak_.at({p, q})), shift.at({q}))),
+                  store(decay_, {p, q}, weight_of(shift_for(peak_.at({p, q})), shift.at({q}))),
                   store(peak_, {p, q}, running.at({q})), store(running, {q}, number(0))};
     };
     const auto exponentiate = [&](const SymInt& j) {
@@ -509,7 +509,8 @@ class PanelSchedule {
       })};
     };
     const auto add_up = [&](const SymInt& q) {
-      const Expr sum = tir::call(Prim::Fma, {total_.at({p, q}), decay_.at({q}), running.at({q})});
+      const Expr sum =
+          tir::call(Prim::Fma, {total_.at({p, q}), decay_.at({p, q}), running.at({q})});
       return Body{store(total_, {p, q}, sum)};
     };
     append(body,

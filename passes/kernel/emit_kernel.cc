@@ -147,7 +147,7 @@ class KernelBuilder {
       if (auto tiled = schedule_matmul(fusion, out, loops_)) {
         kernel_.body = std::move(*tiled);
       } else if (auto streamed = schedule_reduction(Tile::whole(fusion, out), loops_)) {
-        kernel_.body = {std::move(*streamed)};
+        kernel_.body = std::move(*streamed);
       }
     }
     return true;

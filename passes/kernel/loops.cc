@@ -13,19 +13,8 @@ using tir::Stmt;
 // Long enough to hide the cost of a task, short enough to share a row among threads.
 constexpr int64_t kRunLength = 4096;
 constexpr int64_t kMaxWays = 4;
+constexpr int64_t kMaxParts = 8;
 constexpr int64_t kSquare = 64;  // the side of the part of a transposition that is one task
-
-tir::Expr accumulate(Reducer reducer, const tir::Expr& total, const tir::Expr& term) {
-  if (const auto* scope = term.as<tir::Let>()) {
-    return tir::let(scope->bindings, accumulate(reducer, total, scope->body));
-  }
-  const auto* product = term.as<tir::Apply>();
-  const bool fuses = reducer == Reducer::Sum && is_float(term.dtype()) &&
-                     !is_narrow_float(term.dtype()) && product != nullptr &&
-                     product->prim == tir::Prim::Mul;
-  return fuses ? tir::call(tir::Prim::Fma, {product->args[0], product->args[1], total})
-               : tir::combine(reducer, total, term);
-}
 
 }  // namespace
 
@@ -286,7 +275,48 @@ Stmt Loops::fill(const Shape& shape, const Term& value, const Put& put) {
           });
     });
   }
-  return pointwise(shape, [&](const Indices& at) { return Body{put(at, value(at))}; });
+  const AtPoint write = [&](const Indices& at) { return Body{put(at, value(at))}; };
+  const Shape joints =
+      inner && target_.kind == tir::Target::Kind::Cpu ? joints_in(shape, value) : Shape();
+  if (joints.empty()) return pointwise(shape, write);
+  Shape grid = shape;
+  grid[*inner] = 1;
+  return tasks(grid, [&](Indices at) {
+    Body pieces;
+    for (size_t i = 0; i + 1 < joints.size(); ++i) {
+      append(pieces, vectors(joints[i + 1] - joints[i], [&](const SymInt& j) {
+               at[*inner] = joints[i] + j;
+               return write(at);
+             }));
+    }
+    return pieces;
+  });
+}
+
+// Where the parts of a concatenation along the innermost dimension begin, and where the last ends.
+// Empty unless one begins within a vector, and the parts are long enough for vectors of their own.
+Shape Loops::joints_in(const Shape& shape, const Term& value) {
+  const size_t inner = innermost(shape).value();
+  std::vector<tir::Iter> iters;
+  for (const SymInt& size : shape) iters.push_back(iter("i", size));
+  std::set<int64_t> joints;
+  tir::walk(value(tir::indices_of(iters)), [&](const tir::Expr& expr) {
+    const auto* choice = expr.as<tir::Choose>();
+    const auto* test = choice != nullptr ? choice->condition.as<tir::Less>() : nullptr;
+    const SymInt joint = test != nullptr ? test->b - test->a + iters[inner].index() : 0;
+    if (joint.is_constant() && joint.constant() > 0 && facts_.proves_at_most(joint, shape[inner])) {
+      joints.insert(joint.constant());
+    }
+  });
+  const auto is_aligned = [&](int64_t joint) { return joint % lanes() == 0; };
+  if (std::ranges::all_of(joints, is_aligned) || std::ssize(joints) >= kMaxParts ||
+      typical(shape[inner]) < (std::ssize(joints) + 1) * lanes() / 2) {
+    return {};
+  }
+  Shape bounds{0};
+  bounds.insert(bounds.end(), joints.begin(), joints.end());
+  bounds.push_back(shape[inner]);
+  return bounds;
 }
 
 int64_t Loops::contiguity(const tir::Expr& value, const std::vector<tir::Iter>& iters,
@@ -309,6 +339,18 @@ int64_t Loops::contiguity(const tir::Expr& value, const std::vector<tir::Iter>& 
 
 Stmt store(const tir::Buffer& buffer, Indices at, tir::Expr value) {
   return tir::stmt(tir::Store{buffer.name, std::move(at), std::move(value)});
+}
+
+tir::Expr accumulate(Reducer reducer, const tir::Expr& total, const tir::Expr& term) {
+  if (const auto* scope = term.as<tir::Let>()) {
+    return tir::let(scope->bindings, accumulate(reducer, total, scope->body));
+  }
+  const auto* product = term.as<tir::Apply>();
+  const bool fuses = reducer == Reducer::Sum && is_float(term.dtype()) &&
+                     !is_narrow_float(term.dtype()) && product != nullptr &&
+                     product->prim == tir::Prim::Mul;
+  return fuses ? tir::call(tir::Prim::Fma, {product->args[0], product->args[1], total})
+               : tir::combine(reducer, total, term);
 }
 
 void append(Body& body, const Body& more) { body.insert(body.end(), more.begin(), more.end()); }

@@ -74,6 +74,7 @@ class Loops {
  private:
   tir::Stmt loop(const std::string& hint, const SymInt& extent, tir::LoopKind kind, int64_t width,
                  const AtIndex& body);
+  Shape joints_in(const Shape& shape, const Term& value);
   bool is_one_run(const Shape& shape, const AtPoint& body);
 
   tir::Target target_;
@@ -86,6 +87,8 @@ class Loops {
 };
 
 tir::Stmt store(const tir::Buffer& buffer, Indices at, tir::Expr value);
+// Combines the two, by a multiply-add where that fits.
+tir::Expr accumulate(Reducer reducer, const tir::Expr& total, const tir::Expr& term);
 void append(tir::Body& body, const tir::Body& more);
 
 // The last dimension whose size is not 1, if any.

@@ -2,7 +2,7 @@
 // non-blocking, and a call does nothing until it has been polled twice.
 //
 // NCCL_DOUBLE_LOG names a file that gets a line for each call. With NCCL_DOUBLE_FAIL=KIND, calls of
-// that kind fail on rank 1 once the stream reaches them.
+// that kind fail on rank 1 once the stream reaches them. With NCCL_DOUBLE_HANG, aborts never end.
 #include <nccl.h>
 
 #include <algorithm>
@@ -227,6 +227,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return guarded([&] {
     require(!comm->aborted.exchange(true), "the communicator is aborted twice");
     record("Abort");
+    if (std::getenv("NCCL_DOUBLE_HANG") != nullptr) comm->board.await("nothing", false);
     return ncclSuccess;
   });
 }

@@ -166,3 +166,25 @@ def test_fusions_in_text_nest_to_any_depth(target):
     expected = [np.exp(np.tanh(x)) @ w.T, -np.tanh(x).sum(1), w]
     for got, want in zip(ml.compile(module, target)(x, w), expected, strict=True):
         np.testing.assert_allclose(got, want, atol=2e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_weights_are_dequantised_inside_the_matmul(rows):
+    g = ml.Builder()
+    w = (g.param("w", "i8", (600, 333)).convert("f32") - 3) * g.param("scale", "f32", (333,))
+    exe = ml.compile(g.finish(g.param("x", "f32", (rows, 600)) @ w))
+    assert len(exe.sources()) == 1
+    rng = np.random.default_rng(0)
+    w, scale = rng.integers(-128, 128, (600, 333), np.int8), rng.random(333, np.float32)
+    x = rng.normal(size=(rows, 600)).astype(np.float32)
+    np.testing.assert_allclose(exe(w, scale, x)[0], x @ ((w - 3.0) * scale), atol=1e-2)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(37, 70, 53), (9, 601, 19), (300, 1030, 131)])
+def test_products_of_bfloat16(m, k, n):
+    rng = np.random.default_rng(0)
+    a, b = (rng.normal(size=shape).astype(ml_dtypes.bfloat16) for shape in [(m, k), (n, k)])
+    g = ml.Builder()
+    x, y = g.param("a", "bf16", a.shape), g.param("b", "bf16", b.shape)
+    exe = ml.compile(g.finish(g.dot(x, y, spec="ik,jk->ij", dtype="f32")))
+    np.testing.assert_allclose(exe(a, b)[0], a.astype(float) @ b.astype(float).T, atol=2e-4)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import collective_cases
-from jobs import NCCL_DOUBLE, mpirun, needs_mpi, needs_nccl_double, script, succeed
+from jobs import NCCL_DOUBLE, fail, mpirun, needs_mpi, needs_nccl_double, script, succeed
 from test_mpi import passed
 
 pytestmark = needs_nccl_double
@@ -77,3 +77,14 @@ def test_a_failure_aborts_the_communicators_and_new_ones_work(run, processes, fa
     assert re.search(message, output), output
     assert output.count("ran again") == processes
     assert (calls["Init"], calls["Abort"]) == (8, 4)
+
+
+def test_an_abort_that_hangs_ends_the_process_with_the_reason(tmp_path):
+    output = fail(
+        script("faults", "cuda-sim", "dawdle"),
+        MESHLOOM_SIM_NCCL=NCCL_DOUBLE,
+        MESHLOOM_SIM_GPUS=4,
+        NCCL_DOUBLE_HANG=1,
+        TMPDIR=tmp_path,
+    )
+    assert re.search(r"all_reduce at gate.loom.* within 1 s.*NCCL could not be aborted", output)

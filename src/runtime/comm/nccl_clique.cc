@@ -18,8 +18,7 @@ std::vector<std::string> share(World* world, const std::string& text, Watch& wat
   return world != nullptr ? world->share(text, kPlace, watch) : std::vector{text};
 }
 
-bool has_a_gpu_for_each_rank(const std::vector<Gpu>& gpus, int64_t devices, World* world,
-                             Watch& watch) {
+int64_t count_gpus(const std::vector<Gpu>& gpus, World* world, Watch& watch) {
   using Uuid = CudaDriver::Uuid;
   std::set<Uuid> distinct;
   std::string mine;
@@ -35,13 +34,20 @@ bool has_a_gpu_for_each_rank(const std::vector<Gpu>& gpus, int64_t devices, Worl
       distinct.insert(uuid);
     }
   }
-  return std::ssize(distinct) == devices;
+  return std::ssize(distinct);
 }
 
 std::shared_ptr<NcclClique> make_clique(const std::vector<Gpu>& gpus, int64_t devices, World* world,
                                         Watch& watch) {
-  if (!has_a_gpu_for_each_rank(gpus, devices, world, watch)) return nullptr;
   const CudaDriver& driver = *gpus[0].driver;
+  if (const int64_t count = count_gpus(gpus, world, watch); count < devices) {
+    if (count > 1 && !driver.is_simulated) {
+      warn({}, fmt::format("{} devices share {} GPUs, so collectives go through the host's memory "
+                           "and not NCCL. Device r is on GPU r modulo the number in its process",
+                           devices, count));
+    }
+    return nullptr;
+  }
   const DeviceRange local = devices_of(world, devices);
   const std::optional<Nccl> nccl = open_nccl(driver);
   Nccl::Id id{};

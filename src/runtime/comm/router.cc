@@ -7,7 +7,9 @@
 #include "runtime/comm/messages.h"
 #include "runtime/comm/staged.h"
 #include "runtime/comm/threads.h"
+#include "runtime/comm/watchdog.h"
 #include "runtime/comm/world.h"
+#include "runtime/settings.h"
 
 namespace meshloom::runtime {
 
@@ -135,6 +137,12 @@ void Router::leave(int64_t rank, Watch& watch) {
 void Router::abort(int64_t rank, const std::string& reason) {
   // First, since NCCL's abort may wait for the others to abort too.
   if (world_ != nullptr) world_->announce_failure(reason);
+  // It may also wait for a frozen one, for ever.
+  std::optional<Watchdog> watchdog;
+  if (on_devices_ != nullptr) {
+    watchdog.emplace(std::clamp(collective_timeout(), Seconds(5), Seconds(60)),
+                     reason + "; and NCCL could not be aborted");
+  }
   for (const auto& [way, carrier] : carriers_) carrier->abort(rank);
 }
 
