@@ -75,7 +75,7 @@ FunctionPtr inline_into(const Function& function, Inlined& inlined, GroupNumbers
       groups.renumber(node);
       for (FunctionPtr& region : node.regions) {
         FunctionPtr& flat = inlined.functions[region.get()];
-        if (!flat || has_groups(*flat)) flat = inline_into(*region, inlined, groups);
+        if (!flat || has_any(*flat, is_in_group)) flat = inline_into(*region, inlined, groups);
         region = flat;
       }
       return builder.copy(function, node, operands);
