@@ -23,6 +23,7 @@ using Range = LhsBlock::Range;
 
 constexpr int64_t kSkinnyRows = 2;  // up to here, packing costs more than it saves
 constexpr int64_t kFewTiles = 4;    // over one panel
+constexpr int64_t kLongStep = 16;   // in multiply-adds
 
 class MatmulSchedule {
  public:
@@ -109,6 +110,7 @@ class MatmulSchedule {
     const Point outer = matmul_.batch.at(batch) | a_->outer_rows.at(outer_row);
     const Range rows = block(a_->rows.extent(), tiling_.rows, row_block);
     const Range columns = block(matmul_.n.extent(), tiling_.columns, column_block);
+    const SymInt panels = ceildiv(columns.count, tile_.columns);
     const SymInt tiles = ceildiv(rows.count, tile_.rows);
 
     const auto multiply = [&](const SymInt& depth_block) {
@@ -116,8 +118,10 @@ class MatmulSchedule {
       const auto each_panel = [&](const SymInt& p) {
         const Indices panel{batch, depth_block,
                             column_block * (tiling_.columns / tile_.columns) + p};
+        // After the last panel comes the first of the next step along k.
+        const SymInt next = panel[2] + 1 + max(p + 2 - panels, 0) * (panels_ - panels);
         return Body{loops_.serial("tile", tiles, [&](const SymInt& tile) {
-          Body body = tile_of_c(panel, depth.count, tile, tiles, p * tile_.columns);
+          Body body = tile_of_c(panel, next, depth.count, tile, tiles, p * tile_.columns);
           if (!writes_tiles()) return body;
           const Range tile_rows = block(rows.count, tile_.rows, tile);
           return Body{loops_.scope(body),
@@ -126,7 +130,7 @@ class MatmulSchedule {
         })};
       };
       Body body = a_->fill(outer, rows, depth);
-      body.push_back(loops_.serial("panel", ceildiv(columns.count, tile_.columns), each_panel));
+      body.push_back(loops_.serial("panel", panels, each_panel));
       return body;
     };
     Body body{tir::stmt(tir::Allocate{a_->buffer, tir::Scope::Local}),
@@ -171,9 +175,9 @@ class MatmulSchedule {
   }
 
   // Each tile also fetches its share of the next panel, so that it is at hand when its turn comes.
-  // A large share is fetched step by step, lest the multipliers wait for all of it.
-  Body tile_of_c(const Indices& panel, const SymInt& depth, const SymInt& tile, const SymInt& tiles,
-                 const SymInt& column) {
+  // That is done step by step, lest the multipliers wait, unless it would slow a short step.
+  Body tile_of_c(const Indices& panel, const SymInt& next, const SymInt& depth, const SymInt& tile,
+                 const SymInt& tiles, const SymInt& column) {
     const SymInt row = tile * tile_.rows;
     const Indices corner = writes_tiles() ? Indices{0, 0} : Indices{row, column};
     const Shape steps = a_->steps(depth);
@@ -191,18 +195,18 @@ class MatmulSchedule {
         .resumes = tir::less(0, panel[1]),
         .is_paired = matmul_.is_paired()};
     const auto fetch = [&](const SymInt& offset) {
-      return tir::stmt(tir::Prefetch{packed_.name, {panel[0], panel[1], panel[2] + 1, 0, offset}});
+      return tir::stmt(tir::Prefetch{packed_.name, {panel[0], panel[1], next, 0, offset}});
     };
     Body body;
     const bool stays_in_cache = !a_->outer_rows.iters.empty();
-    if (!stays_in_cache && tiles.is_constant() && tiles.constant() <= kFewTiles) {
-      const SymInt share = ceildiv(tile_.columns, tiles);
-      product.each_step = [&, share](const Indices& k) {
-        return Body{loops_.unrolled(
-            "line", ceildiv(share, kFloatsInLine).constant(), [&](const SymInt& line) {
-              return Body{
-                  fetch((tile * depth + linearize(k, steps)) * share + line * kFloatsInLine)};
-            })};
+    const int64_t fewest = tiles.is_constant() ? tiles.constant() : tile_.columns;
+    if (!stays_in_cache && (fewest <= kFewTiles || tile_.rows * tile_.vectors >= kLongStep)) {
+      const int64_t lines = ceildiv(tile_.columns, fewest * kFloatsInLine).constant();
+      const SymInt share = min(ceildiv(tile_.columns, tiles), lines * kFloatsInLine);
+      product.each_step = [&, lines, share](const Indices& k) {
+        return Body{loops_.unrolled("line", lines, [&](const SymInt& line) {
+          return Body{fetch((tile * depth + linearize(k, steps)) * share + line * kFloatsInLine)};
+        })};
       };
     } else if (!stays_in_cache) {
       const SymInt share = ceildiv(ceildiv(tiling_.depth * tile_.columns, kFloatsInLine), tiles);
