@@ -12,9 +12,6 @@ using tir::Stmt;
 
 // Long enough to hide the cost of a task, short enough to share a row among threads.
 constexpr int64_t kRunLength = 4096;
-constexpr int64_t kMaxWays = 4;
-constexpr int64_t kMaxParts = 8;
-constexpr int64_t kSquare = 64;  // the side of the part of a transposition that is one task
 
 }  // namespace
 
@@ -110,103 +107,6 @@ tir::Expr Loops::let(Body& body, const std::string& hint, const tir::Expr& value
   return tir::variable(name, value.dtype());
 }
 
-// Several vectors of partial results, so that each step need not wait for the one before.
-tir::Expr Loops::fold(Body& body, Reducer reducer, const Shape& extents, const Term& term) {
-  const DType dtype = term(Indices(extents.size())).dtype();
-  const SymInt& length = extents.back();
-  const int64_t ways = std::clamp<int64_t>(
-      length.is_constant() ? length.constant() / lanes() : kMaxWays, 1, kMaxWays);
-  const tir::Buffer partial = buffer("partial", dtype, {ways, lanes()});
-  const auto add = [&](Indices at, const SymInt& way, const SymInt& start, const SymInt& count) {
-    at.emplace_back();
-    return Body{one_vector(count, [&](const SymInt& lane) {
-      at.back() = start + lane;
-      return Body{
-          store(partial, {way, lane}, accumulate(reducer, partial.at({way, lane}), term(at)))};
-    })};
-  };
-  const auto each_way = [&](int64_t first, const AtPoint& at_lane) {
-    return unrolled("way", ways - first, [&](const SymInt& way) {
-      return Body{
-          one_vector(lanes(), [&](const SymInt& lane) { return at_lane({first + way, lane}); })};
-    });
-  };
-  const SymInt steps = floordiv(length, ways * lanes());
-  const SymInt whole = floordiv(length, lanes());
-  const auto row = [&](const Indices& at) {
-    const auto step = [&](const SymInt& v) {
-      return Body{unrolled("way", ways, [&](const SymInt& way) {
-        return add(at, way, (v * ways + way) * lanes(), lanes());
-      })};
-    };
-    const auto spare = [&](const SymInt& v) {
-      return add(at, 0, (steps * ways + v) * lanes(), lanes());
-    };
-    Body loops{serial("v", steps, step), serial("v", whole - steps * ways, spare)};
-    append(loops, add(at, ways - 1, whole * lanes(), mod(length, lanes())));
-    return loops;
-  };
-  append(body,
-         {tir::stmt(tir::Allocate{partial, tir::Scope::Local}),
-          each_way(0,
-                   [&](const Indices& at) {
-                     return Body{store(partial, at, tir::constant(identity_of(reducer, dtype)))};
-                   }),
-          nest("k", {extents.begin(), extents.end() - 1}, row), each_way(1, [&](const Indices& at) {
-            return Body{store(partial, {0, at[1]},
-                              tir::combine(reducer, partial.at({0, at[1]}), partial.at(at)))};
-          })});
-  const tir::Iter lane = iter("part", lanes());
-  return let(body, std::string(name_of(reducer)),
-             tir::reduce(reducer, {lane}, partial.at({0, lane.index()})));
-}
-
-bool Loops::reads_crosswise(const SymInt& rows, const SymInt& columns, const Read& read) {
-  if (std::min(typical(rows), typical(columns)) < lanes() / 2) return false;
-  const tir::Iter i = iter("i", rows);
-  const tir::Iter j = iter("j", columns);
-  const tir::Expr value = read(i.index(), j.index());
-  return byte_width(value.dtype()) == 4 &&
-         contiguity(value, {i, j}, i) > contiguity(value, {i, j}, j);
-}
-
-Body Loops::copy(const SymInt& rows, const SymInt& columns, const Read& read, const Write& write) {
-  if (!reads_crosswise(rows, columns, read)) {
-    return {serial("i", rows, [&](const SymInt& i) {
-      return vectors(columns, [&](const SymInt& j) { return Body{write(i, j, read(i, j))}; });
-    })};
-  }
-  const DType dtype = read(0, 0).dtype();
-  const tir::Buffer tile = buffer("tile", dtype, {lanes(), lanes()});
-  const tir::Buffer turned = buffer("turned", dtype, {lanes(), lanes()});
-  const auto lines = [&](const SymInt& count, const SymInt& length,
-                         const std::function<Stmt(const SymInt&, const SymInt&)>& body) {
-    return serial("line", count, [&](const SymInt& line) {
-      return Body{one_vector(length, [&](const SymInt& lane) { return Body{body(line, lane)}; })};
-    });
-  };
-  const auto square = [&](const Indices& at) {
-    const SymInt first_row = at[1] * lanes();
-    const SymInt first_column = at[0] * lanes();
-    const SymInt height = block_extent(rows, lanes(), at[1]);
-    const SymInt width = block_extent(columns, lanes(), at[0]);
-    return Body{tir::stmt(tir::Allocate{tile, tir::Scope::Local}),
-                tir::stmt(tir::Allocate{turned, tir::Scope::Local}),
-                lines(width, height,
-                      [&](const SymInt& j, const SymInt& i) {
-                        return store(tile, {j, i}, read(first_row + i, first_column + j));
-                      }),
-                lines(lanes(), lanes(),
-                      [&](const SymInt& i, const SymInt& j) {
-                        return store(turned, {i, j}, tile.at({j, i}));
-                      }),
-                lines(height, width, [&](const SymInt& i, const SymInt& j) {
-                  return write(first_row + i, first_column + j, turned.at({i, j}));
-                })};
-  };
-  return {nest("square", {ceildiv(columns, lanes()), ceildiv(rows, lanes())}, square)};
-}
-
 // Whether `body` can be run over all points as one long row, with no division to find an index.
 bool Loops::is_one_run(const Shape& shape, const AtPoint& body) {
   const tir::Iter position = iter("position", product(shape));
@@ -252,73 +152,6 @@ Stmt Loops::pointwise(const Shape& shape, const AtPoint& body) {
   });
 }
 
-Stmt Loops::fill(const Shape& shape, const Term& value, const Put& put) {
-  const std::optional<size_t> inner = innermost(shape);
-  for (size_t d = target_.kind == tir::Target::Kind::Cpu ? inner.value_or(0) : 0; d-- > 0;) {
-    const auto moved = [&](Indices at, const SymInt& i, const SymInt& j) {
-      at[d] = at[d] * kSquare + i;
-      at[*inner] = at[*inner] * kSquare + j;
-      return at;
-    };
-    const auto from_corner = [&](const SymInt& i, const SymInt& j) {
-      return value(moved(Indices(shape.size()), i, j));
-    };
-    if (!reads_crosswise(shape[d], shape[*inner], from_corner)) continue;
-    Shape grid = shape;
-    for (const size_t cut : {d, *inner}) grid[cut] = ceildiv(shape[cut], kSquare);
-    return tasks(grid, [&](const Indices& at) {
-      return copy(
-          block_extent(shape[d], kSquare, at[d]), block_extent(shape[*inner], kSquare, at[*inner]),
-          [&](const SymInt& i, const SymInt& j) { return value(moved(at, i, j)); },
-          [&](const SymInt& i, const SymInt& j, const tir::Expr& e) {
-            return put(moved(at, i, j), e);
-          });
-    });
-  }
-  const AtPoint write = [&](const Indices& at) { return Body{put(at, value(at))}; };
-  const Shape joints =
-      inner && target_.kind == tir::Target::Kind::Cpu ? joints_in(shape, value) : Shape();
-  if (joints.empty()) return pointwise(shape, write);
-  Shape grid = shape;
-  grid[*inner] = 1;
-  return tasks(grid, [&](Indices at) {
-    Body pieces;
-    for (size_t i = 0; i + 1 < joints.size(); ++i) {
-      append(pieces, vectors(joints[i + 1] - joints[i], [&](const SymInt& j) {
-               at[*inner] = joints[i] + j;
-               return write(at);
-             }));
-    }
-    return pieces;
-  });
-}
-
-// Where the parts of a concatenation along the innermost dimension begin, and where the last ends.
-// Empty unless one begins within a vector, and the parts are long enough for vectors of their own.
-Shape Loops::joints_in(const Shape& shape, const Term& value) {
-  const size_t inner = innermost(shape).value();
-  std::vector<tir::Iter> iters;
-  for (const SymInt& size : shape) iters.push_back(iter("i", size));
-  std::set<int64_t> joints;
-  tir::walk(value(tir::indices_of(iters)), [&](const tir::Expr& expr) {
-    const auto* choice = expr.as<tir::Choose>();
-    const auto* test = choice != nullptr ? choice->condition.as<tir::Less>() : nullptr;
-    const SymInt joint = test != nullptr ? test->b - test->a + iters[inner].index() : 0;
-    if (joint.is_constant() && joint.constant() > 0 && facts_.proves_at_most(joint, shape[inner])) {
-      joints.insert(joint.constant());
-    }
-  });
-  const auto is_aligned = [&](int64_t joint) { return joint % lanes() == 0; };
-  if (std::ranges::all_of(joints, is_aligned) || std::ssize(joints) >= kMaxParts ||
-      typical(shape[inner]) < (std::ssize(joints) + 1) * lanes() / 2) {
-    return {};
-  }
-  Shape bounds{0};
-  bounds.insert(bounds.end(), joints.begin(), joints.end());
-  bounds.push_back(shape[inner]);
-  return bounds;
-}
-
 int64_t Loops::contiguity(const tir::Expr& value, const std::vector<tir::Iter>& iters,
                           const tir::Iter& along) const {
   // Looks within one vector, where the digits of a reshape usually stand still.
@@ -339,18 +172,6 @@ int64_t Loops::contiguity(const tir::Expr& value, const std::vector<tir::Iter>& 
 
 Stmt store(const tir::Buffer& buffer, Indices at, tir::Expr value) {
   return tir::stmt(tir::Store{buffer.name, std::move(at), std::move(value)});
-}
-
-tir::Expr accumulate(Reducer reducer, const tir::Expr& total, const tir::Expr& term) {
-  if (const auto* scope = term.as<tir::Let>()) {
-    return tir::let(scope->bindings, accumulate(reducer, total, scope->body));
-  }
-  const auto* product = term.as<tir::Apply>();
-  const bool fuses = reducer == Reducer::Sum && is_float(term.dtype()) &&
-                     !is_narrow_float(term.dtype()) && product != nullptr &&
-                     product->prim == tir::Prim::Mul;
-  return fuses ? tir::call(tir::Prim::Fma, {product->args[0], product->args[1], total})
-               : tir::combine(reducer, total, term);
 }
 
 void append(Body& body, const Body& more) { body.insert(body.end(), more.begin(), more.end()); }
