@@ -25,6 +25,7 @@ class Matcher {
         summed != summed_letters({found.spec.rhs, found.spec.lhs, found.spec.result})) {
       return std::nullopt;
     }
+    absorb_transposes(found);
     key_ = found.spec.lhs.find(summed);
     if (shape(found.weights)[key_] == 1) return std::nullopt;
 
@@ -33,6 +34,7 @@ class Matcher {
     if (const Node* quotient = made_by(weights, "div"); quotient && has_one_use(weights)) {
       divisor = for_each_row(quotient->operands[1]);
       if (!divisor) return std::nullopt;
+      divisor = before_unit_dimensions(*divisor);
       weights = before_casts(quotient->operands[0], true);
     }
     const Node* exp = made_by(weights, "exp");
@@ -42,9 +44,9 @@ class Matcher {
     }
     found.scores = difference->operands[0];
     const std::optional<Value> shift = for_each_row(difference->operands[1]);
-    found.max = shift ? maximum_in(*shift, found.scores, 2) : nullptr;
-    if (found.max == nullptr || uses(found.scores) != 2) return std::nullopt;
+    if (!shift) return std::nullopt;
     found.shift = *shift;
+    if (!find_maximum(found)) return std::nullopt;
     found.sum = sum_of(weights);
     found.is_divided = divisor.has_value();
     if (uses(weights) != (found.sum ? 2 : 1) ||
@@ -87,6 +89,16 @@ class Matcher {
     return value;
   }
 
+  void absorb_transposes(AttentionMatch& found) const {
+    while (const Node* turn = made_by(found.weights, "transpose")) {
+      if (!has_one_use(found.weights)) return;
+      const std::string letters = found.spec.lhs;
+      const Extents perm = permutation_of(function_, *turn);
+      for (size_t d = 0; d < perm.size(); ++d) found.spec.lhs[perm[d]] = letters[d];
+      found.weights = turn->operands[0];
+    }
+  }
+
   // Also before a reshape that leaves the keys last.
   Value before_moves(Value value) {
     value = before_casts(value, true);
@@ -112,7 +124,7 @@ class Matcher {
     std::vector<size_t> rows = long_dimensions(shape(spread));
     std::erase(rows, key_);
     if (targets != rows) return std::nullopt;
-    return before_unit_dimensions(broadcast->operands[0]);
+    return broadcast->operands[0];
   }
 
   Value before_unit_dimensions(Value value) const {
@@ -131,22 +143,45 @@ class Matcher {
     }
   }
 
-  bool reduces_keys(const Node& node, std::string_view op) const {
+  bool reduces(const Node& node, std::string_view op, size_t key) const {
     return node.op->name == op &&
            OpCall::of(function_, node).dimensions("dims", shape(node.operands[0]).size()) ==
-               Extents{static_cast<int64_t>(key_)};
+               Extents{static_cast<int64_t>(key)};
   }
 
   // The maximum of the scores, if `shift` is that or the greater of that and other values.
-  const Node* maximum_in(Value shift, Value scores, int depth) const {
+  const Node* maximum_in(Value shift, Value scores, size_t key, int depth = 2) const {
+    shift = before_unit_dimensions(shift);
     const Node* node = graph_.producer(shift);
     if (node == nullptr || function_.type_of(shift).dtype != function_.type_of(scores).dtype) {
       return nullptr;
     }
-    if (reduces_keys(*node, "reduce_max")) return node->operands[0] == scores ? node : nullptr;
+    if (reduces(*node, "reduce_max", key)) return node->operands[0] == scores ? node : nullptr;
     if (node->op->name != "max" || depth == 0) return nullptr;
-    const Node* found = maximum_in(before_unit_dimensions(node->operands[0]), scores, depth - 1);
-    return found ? found : maximum_in(before_unit_dimensions(node->operands[1]), scores, depth - 1);
+    const Node* found = maximum_in(node->operands[0], scores, key, depth - 1);
+    return found ? found : maximum_in(node->operands[1], scores, key, depth - 1);
+  }
+
+  bool find_maximum(AttentionMatch& found) const {
+    found.max = maximum_in(found.shift, found.scores, key_);
+    if (found.max != nullptr) return uses(found.scores) == 2;
+
+    const Node* turn = made_by(found.scores, "transpose");
+    if (turn == nullptr || !has_one_use(found.scores) || uses(turn->operands[0]) != 2) return false;
+    Extents of_rows = permutation_of(function_, *turn);
+    const int64_t key = of_rows[key_];
+    std::erase(of_rows, key);
+    for (int64_t& d : of_rows) d -= d > key ? 1 : 0;
+    if (std::ranges::is_sorted(of_rows)) {
+      found.max = maximum_in(found.shift, turn->operands[0], key);
+      return found.max != nullptr;
+    }
+    found.turned_max = made_by(before_unit_dimensions(found.shift), "transpose");
+    if (found.turned_max == nullptr) return false;
+    const Value unturned = found.turned_max->operands[0];
+    found.max = maximum_in(unturned, turn->operands[0], key);
+    return found.max != nullptr && shape(found.max->results[0]) == shape(unturned) &&
+           permutation_of(function_, *found.turned_max) == of_rows;
   }
 
   const Node* sum_of(Value weights) const {
@@ -154,7 +189,7 @@ class Matcher {
       const bool is_cast = user->op->name == "convert" && is_f32_or_narrower(user->results[0]) &&
                            has_one_use(user->results[0]) && !users(user->results[0]).empty();
       const Node* next = is_cast ? users(user->results[0])[0] : user;
-      if (reduces_keys(*next, "reduce_sum")) return next;
+      if (reduces(*next, "reduce_sum", key_)) return next;
     }
     return nullptr;
   }
@@ -165,6 +200,11 @@ class Matcher {
 };
 
 }  // namespace
+
+Extents permutation_of(const Function& function, const Node& transpose) {
+  const OpCall call = OpCall::of(function, transpose);
+  return call.dimensions("perm", call.operands[0].rank());
+}
 
 std::optional<AttentionMatch> match_attention(const FusionView& graph, const Node& dot) {
   if (dot.op->name != "dot") return std::nullopt;

@@ -5,7 +5,8 @@
 //   %l = reduce_sum(%e)            optional, as is the division
 //   %y = dot(%e / %l, %v)
 //
-// with any broadcasts, changes of float type, and reshapes of the rows on the way.
+// with any broadcasts, changes of float type, and reshapes of the rows on the way. The weights may
+// be transposed for the dot, and so may %s and %m alike after the maximum, as vmap leaves them.
 #pragma once
 
 #include <optional>
@@ -18,14 +19,18 @@ namespace meshloom {
 struct AttentionMatch {
   const Node* dot;
   const Node* max;
+  const Node* turned_max = nullptr;  // its transpose, if it was taken before that of the scores
   const Node* sum = nullptr;
   Einsum spec;    // of the dot, with the weights first
   Value scores;   // may need a reshape to be of the weights' shape
-  Value weights;  // the dot's operand
+  Value weights;  // the dot's operand, before any transpose
   Value values;
   Value shift;  // what is subtracted, before it is broadcast
   bool is_divided = false;
 };
+
+// The attribute `perm` of a transpose.
+Extents permutation_of(const Function& function, const Node& transpose);
 
 // Nothing unless all that is as large as the scores has no other use.
 std::optional<AttentionMatch> match_attention(const FusionView& graph, const Node& dot);

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <map>
 #include <queue>
+#include <ranges>
 
+#include "core/facts.h"
 #include "passes/fusion/attention_match.h"
 #include "passes/graph/dead_code.h"
 #include "passes/pass.h"
@@ -28,38 +30,103 @@ bool is_narrow(const std::string& letters, const Shape& shape, const std::string
   return width.is_constant() && width.constant() <= kMaxWidth;
 }
 
-// The way from `value` back to a dot, through elementwise ops and reshapes. Empty if there is none.
-std::vector<const Node*> way_to_dot(const FusionView& graph, Value value, int budget = kMaxChain) {
+bool is_transpose(const Node* node) { return node->op->name == "transpose"; }
+
+// The way from a dot to `value`, through elementwise ops, transposes and then reshapes, on which
+// only `max` branches off. Empty if there is none.
+std::vector<const Node*> way_to_dot(const FusionView& graph, Value value, const Node* max,
+                                    int budget = kMaxChain) {
   const Node* node = graph.producer(value);
   if (node == nullptr || budget == 0) return {};
   if (node->op->name == "dot") return {node};
-  if (!node->op->elementwise && node->op != &kReshape) return {};
+  if (!node->op->elementwise && node->op != &kReshape && !is_transpose(node)) return {};
+  const auto branches = [&](const Node* user) { return user != node && user != max; };
   for (const Value operand : node->operands) {
-    if (graph.users(operand).size() > 1) continue;
-    std::vector<const Node*> way = way_to_dot(graph, operand, budget - 1);
-    if (way.empty()) continue;
+    if (std::ranges::any_of(graph.users(operand), branches)) continue;
+    std::vector<const Node*> way = way_to_dot(graph, operand, max, budget - 1);
+    if (way.empty() || (is_transpose(node) && std::ranges::count(way, &kReshape, &Node::op) > 0)) {
+      continue;
+    }
     way.push_back(node);
     return way;
   }
   return {};
 }
 
+// A dot, and the shapes to give its operands.
+struct ShapedDot {
+  Einsum spec;
+  Shape lhs, rhs;
+};
+
+// The dot at the start of `way`, made to write `shape` itself: in the order of the transposes, with
+// each dimension split as the reshapes split it. Nothing if they join dimensions.
+std::optional<ShapedDot> dot_in_shape(const Function& function, const std::vector<const Node*>& way,
+                                      const Shape& shape) {
+  Einsum spec = Einsum::parse(std::get<std::string>(way[0]->attrs.at("spec")));
+  std::map<char, SymInt> sizes;
+  for (const auto& [letters, operand] : {std::pair(spec.lhs, 0), {spec.rhs, 1}}) {
+    const Shape& own = function.type_of(way[0]->operands[operand]).shape;
+    for (size_t d = 0; d < own.size(); ++d) sizes[letters[d]] = own[d];
+  }
+  for (const Node* turn : way | std::views::filter(is_transpose)) {
+    std::string letters;
+    for (const int64_t d : permutation_of(function, *turn)) letters += spec.result[d];
+    spec.result = letters;
+  }
+  if (shape.size() + sizes.size() > 'z' - 'a') return std::nullopt;
+
+  std::map<char, std::string> parts;  // the new letters for each old one
+  Shape part_sizes;
+  const auto add_part = [&](char letter, const SymInt& size) {
+    parts[letter] += static_cast<char>('a' + part_sizes.size());
+    part_sizes.push_back(size);
+  };
+  for (const char letter : spec.result) {
+    SymInt covered = 1;
+    const auto next_fits = [&] {
+      return part_sizes.size() < shape.size() &&
+             (covered != sizes[letter] || shape[part_sizes.size()] == 1);
+    };
+    for (parts[letter] = ""; next_fits(); covered = covered * part_sizes.back()) {
+      add_part(letter, shape[part_sizes.size()]);
+    }
+    if (covered != sizes[letter]) return std::nullopt;
+  }
+  if (part_sizes != shape) return std::nullopt;
+  for (const auto& [letter, size] : sizes) {
+    if (!parts.contains(letter)) add_part(letter, size);
+  }
+  const auto spell = [&](const std::string& letters) {
+    return join(letters, "", [&](char letter) { return parts[letter]; });
+  };
+  ShapedDot dot{{spell(spec.lhs), spell(spec.rhs), spell(spec.result)}};
+  for (const char part : dot.spec.lhs) dot.lhs.push_back(part_sizes[part - 'a']);
+  for (const char part : dot.spec.rhs) dot.rhs.push_back(part_sizes[part - 'a']);
+  return dot;
+}
+
 struct Attention : AttentionMatch {
+  ShapedDot first;
   std::vector<const Node*> way;  // from the first dot to the scores
 };
 
-std::vector<Attention> find_attention(const FusionView& graph) {
+std::vector<Attention> find_attention(const FusionView& graph, const Facts& facts) {
   const Function& function = graph.function();
   std::vector<Attention> all;
   for (const Node* node : graph.post_order()) {
     const std::optional<AttentionMatch> found = match_attention(graph, *node);
     if (!found) continue;
-    std::vector<const Node*> way = way_to_dot(graph, found->scores);
+    // Over no keys the dot is zero, but has no peak to be scaled by.
+    const size_t key = found->spec.lhs.find(summed_letters(found->spec));
+    const Shape& shape = function.type_of(found->weights).shape;
+    if (!facts.proves_at_most(1, shape[key])) continue;
+    std::vector<const Node*> way = way_to_dot(graph, found->scores, found->max);
     if (way.empty()) continue;
-    const Einsum first = Einsum::parse(std::get<std::string>(way[0]->attrs.at("spec")));
-    if (is_narrow(first.lhs, function.type_of(way[0]->operands[0]).shape, first.result) &&
+    const std::optional<ShapedDot> first = dot_in_shape(function, way, shape);
+    if (first && is_narrow(first->spec.lhs, first->lhs, first->spec.result) &&
         is_narrow(found->spec.rhs, function.type_of(found->values).shape, found->spec.lhs)) {
-      all.push_back({*found, std::move(way)});
+      all.push_back({*found, *first, std::move(way)});
     }
   }
   return all;
@@ -130,21 +197,43 @@ class Rewriter {
     return converted(out_, out_.reshape(value, type.shape), type.dtype);
   }
 
-  // The ops after the first dot are done again in the shape of the weights. Where that is the
-  // dot's own, as around a batched matmul, no reshape then parts them from it.
+  // The first dot and the ops after it are done again in the shape of the weights, so that no move
+  // parts them.
   Value scores_of(const Attention& found) {
     const Shape& shape = function_.type_of(found.weights).shape;
-    Value last = found.way[0]->results[0];
-    Value scores = out_.reshape(moved_[last], shape);
-    for (const Node* node : std::span(found.way).subspan(1)) {
+    const Node& dot = *found.way[0];
+    Attrs attrs = dot.attrs;
+    attrs["spec"] = found.first.spec.str();
+    Value scores = out_.add(*dot.op,
+                            {out_.reshape(moved_[dot.operands[0]], found.first.lhs),
+                             out_.reshape(moved_[dot.operands[1]], found.first.rhs)},
+                            attrs)[0];
+    for (size_t step = 1; step < found.way.size(); ++step) {
+      const Node& node = *found.way[step];
+      if (!node.op->elementwise) continue;
+      const auto in_shape = [&](Value value) {
+        for (const Node* later : std::span(found.way).subspan(step)) {
+          if (is_transpose(later)) value = out_.add(*later->op, {value}, later->attrs)[0];
+        }
+        return out_.reshape(value, shape);
+      };
       std::vector<Value> operands;
-      for (const Value operand : node->operands) {
-        operands.push_back(operand == last ? scores : out_.reshape(moved_[operand], shape));
+      for (const Value operand : node.operands) {
+        const bool is_on_way = operand == found.way[step - 1]->results[0];
+        operands.push_back(is_on_way ? scores : in_shape(moved_[operand]));
       }
-      if (node->op != &kReshape) scores = out_.add(*node->op, operands, node->attrs)[0];
-      last = node->results[0];
+      scores = out_.add(*node.op, operands, node.attrs)[0];
     }
     return converted(out_, scores, DType::F32);
+  }
+
+  Value in_order_of_max(Value peak, const Attention& found) {
+    if (found.turned_max == nullptr) return peak;
+    const Extents perm = permutation_of(function_, *found.turned_max);
+    Shape inverse(perm.size());
+    for (size_t d = 0; d < perm.size(); ++d) inverse[perm[d]] = static_cast<int64_t>(d);
+    return out_.op("transpose", {as_type_of(peak, found.turned_max->results[0])},
+                   {{"perm", inverse}});
   }
 
   // From one value for each row to the shape of the dot's result.
@@ -163,13 +252,15 @@ class Rewriter {
     if (&node == found.max) {
       streamed = out_.add(kSoftmaxDot, {scores_of(found), moved_[found.values]},
                           {{"spec", found.spec.str()}});
-      return as_type_of(streamed[0], node.results[0]);
+      return as_type_of(in_order_of_max(streamed[0], found), node.results[0]);
     }
     const Value peak = streamed[0];
     const Value total = streamed[1];
     const Value mix = streamed[2];
+    const Value rounded =
+        converted(out_, moved_[found.shift], function_.type_of(found.scores).dtype);
     const Value shift =
-        converted(out_, out_.reshape(moved_[found.shift], out_.type_of(peak).shape), DType::F32);
+        converted(out_, out_.reshape(rounded, out_.type_of(peak).shape), DType::F32);
     const Value scale = out_.op("exp", {out_.op("sub", {peak, shift})});
     const Value sum = out_.op("mul", {total, scale});
     if (&node == found.sum) return as_type_of(sum, node.results[0]);
@@ -184,19 +275,21 @@ class Rewriter {
   std::map<const Attention*, std::vector<Value>> streamed_;
 };
 
-FunctionPtr stream_in(const Function& body) {
-  const std::vector<Attention> all = find_attention(FusionView(body));
+FunctionPtr stream_in(const Function& body, const Facts& facts) {
+  const std::vector<Attention> all = find_attention(FusionView(body), facts);
   const std::vector<int> order = all.empty() ? std::vector<int>() : order_for(body, all);
   if (all.empty() || order.size() < body.nodes.size())
     return std::make_shared<const Function>(body);
   return drop_dead_code(*Rewriter(body, all).run(order));
 }
 
-FunctionPtr stream_reductions(const Function& function, const Module&, const PassContext& context) {
+FunctionPtr stream_reductions(const Function& function, const Module& module,
+                              const PassContext& context) {
   if (context.target.kind != tir::Target::Kind::Cpu) {
     return std::make_shared<const Function>(function);
   }
-  return map_bodies(function, stream_in);
+  const Facts facts(module.symbols, module.devices());
+  return map_bodies(function, [&](const Function& body) { return stream_in(body, facts); });
 }
 
 const RegisterPass kRegister{{

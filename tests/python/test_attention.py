@@ -129,3 +129,52 @@ def test_the_fusion_prints_parses_and_runs_anywhere(target):
     assert ml.structural_equal(parsed, fused)
     expected = reference(*arrays, np.tri(9, 13, dtype=bool))
     np.testing.assert_allclose(ml.compile(parsed, target)(*arrays)[0], expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("perm", [(1, 0, 2), (0, 2, 1), (2, 0, 1)])
+@pytest.mark.parametrize("max_first", [False, True])
+def test_transposes_among_the_scores_and_weights(perm, max_first):
+    """As vmap leaves them. Equal sizes would let a wrong order of dimensions pass unrefused."""
+    arrays = draw(9, 9, batch=(9,))
+    g = ml.Builder()
+    q, k, v = (g.param(n, "f32", a.shape) for n, a in zip("qkv", arrays, strict=True))
+    mask = np.random.default_rng(1).random((9, 9, 9)) < 0.7
+    scores = g.select(g.param("mask", "bool", mask.shape), g.dot(q, k, spec="bqd,bkd->bqk"), -9.0)
+    turned, key = g.transpose(scores * 0.25, perm=perm), perm.index(2)
+    rows = [d for d in perm if d != 2]
+    peak = g.reduce_max(scores * 0.25, dims=[2])
+    shift = g.transpose(peak, perm=rows) if max_first else g.reduce_max(turned, dims=[key])
+    kept = [d for d in range(3) if d != key]
+    weights = (turned - g.broadcast(shift, shape=mask.shape, dims=kept)).exp()
+    weights = g.transpose(weights / weights.sum(key, keepdims=True), perm=np.argsort(perm).tolist())
+    exe = ml.compile(g.finish(weights @ v, shift))
+    check(exe, [*arrays, mask], reference(*arrays, mask, -9 / 4))
+    products = np.where(mask, arrays[0] @ arrays[1].swapaxes(1, 2), -9) / 4
+    np.testing.assert_allclose(exe(*arrays, mask)[1], products.max(2).transpose(rows), atol=1e-5)
+
+
+def test_a_rounded_maximum_is_subtracted_as_it_is():
+    arrays = q, k, v = draw(9, 20)
+    g = ml.Builder()
+    x, y, z = (g.param(n, "f32", a.shape) for n, a in zip("qkv", arrays, strict=True))
+    scores = g.dot(x, y, spec="bqd,bkd->bqk")
+    shift = scores.max(axis=2, keepdims=True).convert("bf16").convert("f32")
+    products = q @ k.swapaxes(1, 2)
+    rounded = products.max(2, keepdims=True).astype(ml_dtypes.bfloat16).astype(np.float32)
+    exe = ml.compile(g.finish((scores - shift).exp() @ z))
+    check(exe, arrays, np.exp(products - rounded) @ v, 1e-4)
+
+
+def test_attention_to_no_keys_is_zero():
+    arrays = draw(9, 0)
+    np.testing.assert_array_equal(ml.compile(build(arrays))(*arrays)[0], np.zeros((2, 9, 7)))
+
+
+def test_scores_that_a_reshape_splits_are_not_stored():
+    q, k, v = draw(3 * 200, 200)
+    g = ml.Builder()
+    x, y, z = (g.param(n, "f32", a.shape) for n, a in zip("qkv", (q, k, v), strict=True))
+    scores = g.dot(x, y, spec="bqd,bkd->bqk").reshape((2, 3, 1, 200, 200)) * 0.25
+    exe = ml.compile(g.finish(g.dot(scores.softmax(), z, spec="bgoqk,bkd->bgoqd")))
+    check(exe, [q, k, v], reference(q, k, v).reshape(2, 3, 1, 200, 7), 1e-4)
+    assert exe.report()["peak_bytes_per_device"] < 2 * 600 * 200 * 4 / 2
