@@ -69,7 +69,7 @@ class MatmulSchedule {
                        matmul_.k.at(depth_block * tiling_.depth + rows.first + i));
     };
     const auto zero = [](const SymInt&, const SymInt&) { return tir::constant(DType::F32, 0); };
-    const Body whole = loops_.copy(rows.count, tile_.columns, get, put);
+    Body whole = loops_.copy(rows.count, tile_.columns, get, put);
     if (columns.count == tile_.columns) return whole;
     Body ragged = loops_.copy(rows.count, tile_.columns, zero, put);
     append(ragged, loops_.copy(rows.count, columns.count, get, put));

@@ -115,8 +115,9 @@ class KernelBuilder {
     const Einsum spec = Einsum::parse(std::get<std::string>(last.attrs.at("spec")));
     std::optional<Body> loops =
         schedule_stream({spec, scores, values, out[0], out[1], out[2]}, loops_);
-    if (loops) kernel_.body = *std::move(loops);
-    return loops.has_value();
+    if (!loops) return false;
+    kernel_.body = *std::move(loops);
+    return true;
   }
 
   bool as_rows() {

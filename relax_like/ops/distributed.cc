@@ -144,7 +144,7 @@ class Step {
   int64_t members_;
 };
 
-const Type& on_one_device(const Type& type) {
+Type on_one_device(const Type& type) {
   if (type.sharding) fail("it belongs in per-device code");
   return type;
 }

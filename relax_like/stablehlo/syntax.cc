@@ -151,7 +151,7 @@ Func SyntaxParser::generic_func(Operation op) {
 
 // StableHLO's ops come from MHLO. One that is not supported keeps the name under which it was met.
 std::string SyntaxParser::current_name(const Token& op) const {
-  const std::string name = op.value();
+  std::string name = op.value();
   if (!name.starts_with("mhlo.")) return name;
   const Operation renamed{.name = "stable" + name.substr(1)};
   const bool is_known =

@@ -11,7 +11,6 @@
 namespace meshloom::tir {
 namespace {
 
-constexpr double kInf = std::numeric_limits<double>::infinity();
 const SymInt kN = SymInt::symbol("n");
 
 std::vector<DType> all_dtypes() {

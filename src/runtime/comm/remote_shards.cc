@@ -65,7 +65,7 @@ std::map<int64_t, Tensor> fetch_remote_shards(DType dtype, const Extents& shape,
                               fmt::format("MPI rank {}", batch.back()->peer.process)};
                });
   };
-  world.run(step, watch, exchange, [&] { return shards; });
+  world.run(step, watch, exchange, [&] { return std::shared_ptr<void>(shards); });
   const DeviceRange local = devices_of(&world, layout.devices);
   std::erase_if(*shards, [&](const auto& shard) { return local.contains(shard.first); });
   return *shards;
