@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "passes/fusion/traits.h"
+#include "relax_like/ops/distributed.h"
 #include "relax_like/ops/softmax_dot.h"
 
 namespace meshloom {
@@ -30,11 +31,9 @@ class Matcher {
     if (shape(found.weights)[key_] == 1) return std::nullopt;
 
     Value weights = before_moves(found.weights);
-    std::optional<Value> divisor;
     if (const Node* quotient = made_by(weights, "div"); quotient && has_one_use(weights)) {
-      divisor = for_each_row(quotient->operands[1]);
-      if (!divisor) return std::nullopt;
-      divisor = before_unit_dimensions(*divisor);
+      found.divisor = for_each_row(quotient->operands[1]);
+      if (!found.divisor) return std::nullopt;
       weights = before_casts(quotient->operands[0], true);
     }
     const Node* exp = made_by(weights, "exp");
@@ -48,11 +47,9 @@ class Matcher {
     found.shift = *shift;
     if (!find_maximum(found)) return std::nullopt;
     found.sum = sum_of(weights);
-    found.is_divided = divisor.has_value();
-    if (uses(weights) != (found.sum ? 2 : 1) ||
-        (divisor && (!found.sum || *divisor != found.sum->results[0]))) {
-      return std::nullopt;
-    }
+    if (uses(weights) != (found.sum ? 2 : 1)) return std::nullopt;
+    found.divides_by_sum = found.divisor && found.sum != nullptr &&
+                           before_unit_dimensions(*found.divisor) == found.sum->results[0];
     return found;
   }
 
@@ -149,17 +146,25 @@ class Matcher {
                Extents{static_cast<int64_t>(key)};
   }
 
+  bool takes_maximum(const Node& node) const {
+    if (node.op != &kAllReduce) return node.op->name == "max";
+    return node.operands.size() == 1 &&
+           collective_of(OpCall::of(function_, node)).reducer == Reducer::Max;
+  }
+
   // The maximum of the scores, if `shift` is that or the greater of that and other values.
-  const Node* maximum_in(Value shift, Value scores, size_t key, int depth = 2) const {
+  const Node* maximum_in(Value shift, Value scores, size_t key, int depth = 3) const {
     shift = before_unit_dimensions(shift);
     const Node* node = graph_.producer(shift);
     if (node == nullptr || function_.type_of(shift).dtype != function_.type_of(scores).dtype) {
       return nullptr;
     }
     if (reduces(*node, "reduce_max", key)) return node->operands[0] == scores ? node : nullptr;
-    if (node->op->name != "max" || depth == 0) return nullptr;
-    const Node* found = maximum_in(node->operands[0], scores, key, depth - 1);
-    return found ? found : maximum_in(node->operands[1], scores, key, depth - 1);
+    if (!takes_maximum(*node) || depth == 0) return nullptr;
+    for (const Value operand : node->operands) {
+      if (const Node* found = maximum_in(operand, scores, key, depth - 1)) return found;
+    }
+    return nullptr;
   }
 
   bool find_maximum(AttentionMatch& found) const {

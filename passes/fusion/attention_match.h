@@ -1,8 +1,8 @@
 // Finds attention among primitives:
 //
-//   %m = reduce_max(%s)            perhaps then the maximum of that and something else
+//   %m = reduce_max(%s)            perhaps then the maximum of that and others, on any devices
 //   %e = exp(%s - %m)
-//   %l = reduce_sum(%e)            optional, as is the division
+//   %l = reduce_sum(%e)            optional, as is the division, which may be by any other %l
 //   %y = dot(%e / %l, %v)
 //
 // with any broadcasts, changes of float type, and reshapes of the rows on the way. The weights may
@@ -25,8 +25,9 @@ struct AttentionMatch {
   Value scores;   // may need a reshape to be of the weights' shape
   Value weights;  // the dot's operand, before any transpose
   Value values;
-  Value shift;  // what is subtracted, before it is broadcast
-  bool is_divided = false;
+  Value shift;                   // what is subtracted, before it is broadcast
+  std::optional<Value> divisor;  // likewise
+  bool divides_by_sum = false;
 };
 
 // The attribute `perm` of a transpose.

@@ -257,14 +257,19 @@ class Rewriter {
     const Value peak = streamed[0];
     const Value total = streamed[1];
     const Value mix = streamed[2];
-    const Value rounded =
-        converted(out_, moved_[found.shift], function_.type_of(found.scores).dtype);
+    const auto for_rows = [&](Value value) {
+      return converted(out_, out_.reshape(value, out_.type_of(peak).shape), DType::F32);
+    };
     const Value shift =
-        converted(out_, out_.reshape(rounded, out_.type_of(peak).shape), DType::F32);
+        for_rows(converted(out_, moved_[found.shift], function_.type_of(found.scores).dtype));
     const Value scale = out_.op("exp", {out_.op("sub", {peak, shift})});
     const Value sum = out_.op("mul", {total, scale});
     if (&node == found.sum) return as_type_of(sum, node.results[0]);
-    const Value factor = found.is_divided ? out_.op("div", {scale, sum}) : scale;
+    Value factor = scale;
+    if (found.divisor) {
+      factor =
+          out_.op("div", {scale, found.divides_by_sum ? sum : for_rows(moved_[*found.divisor])});
+    }
     return as_type_of(out_.op("mul", {mix, spread(factor, found)}), node.results[0]);
   }
 

@@ -178,3 +178,29 @@ def test_scores_that_a_reshape_splits_are_not_stored():
     exe = ml.compile(g.finish(g.dot(scores.softmax(), z, spec="bgoqk,bkd->bgoqd")))
     check(exe, [q, k, v], reference(q, k, v).reshape(2, 3, 1, 200, 7), 1e-4)
     assert exe.report()["peak_bytes_per_device"] < 2 * 600 * 200 * 4 / 2
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 80), (30, 80)])
+def test_keys_that_are_split_among_devices(queries, keys):
+    arrays = draw(queries, keys)
+    g = ml.Builder()
+    mesh = g.mesh("m", x=2)
+    q = g.param("q", "f32", arrays[0].shape)
+    k, v = (
+        g.param(n, "f32", arrays[i].shape, mesh[None, "x", None]) for i, n in [(1, "k"), (2, "v")]
+    )
+    exe = ml.compile(g.finish(g.attention(q, k, v, scale=0.25, causal=1)))
+    check(exe, arrays, reference(*arrays, np.tri(queries, keys, dtype=bool)))
+
+
+def test_a_divisor_other_than_the_sum():
+    arrays = draw(9, 20)
+    g = ml.Builder()
+    q, k, v = (g.param(n, "f32", a.shape) for n, a in zip("qkv", arrays, strict=True))
+    scores = g.dot(q, k, spec="bqd,bkd->bqk") * 0.25
+    peak = scores.max(axis=2, keepdims=True)
+    weights = (scores - peak).exp()
+    exe = ml.compile(g.finish(weights / (weights.sum(2, keepdims=True) + (-peak).exp()) @ v))
+    # That is attention to one more key and value, both of zeros.
+    longer = [np.pad(a, [(0, 0), (0, 1), (0, 0)]) for a in arrays[1:]]
+    check(exe, arrays, reference(arrays[0], *longer))
