@@ -13,7 +13,8 @@ SIZES = [1, 3, 7, 13, 19, 37, 53, 70, 131]
 class Program:
     """Random matrices [rows, columns], each made from earlier ones and new parameters."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, sizes=SIZES):
+        self.sizes = sizes
         self.rng = np.random.default_rng(seed)
         self.g = ml.Builder()
         self.arrays = []
@@ -30,7 +31,7 @@ class Program:
         return items[self.rng.integers(len(items))]
 
     def size(self):
-        return self.pick(SIZES)
+        return self.pick(self.sizes)
 
     def param(self, *shape, dtype=np.float32):
         sizes = [size if isinstance(size, int) else self.length for size in shape]
@@ -112,6 +113,21 @@ def compare(seed):
 @pytest.mark.parametrize("seed", range(36))
 def test_fused_programs_agree_with_unfused_ones(seed):
     compare(seed)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_scheduled_kernels_print_parse_and_stay_in_bounds(seed):
+    program = Program(seed, sizes=[1, 3, 7, 19, 37])
+    expected = ml.compile(program.module, "interp")(*program.arrays)
+    module = program.module
+    for step in ml.passes.default_pipeline():
+        module = step(module)
+        if step.name not in ("EmitKernels", "LowerTIR"):
+            continue
+        parsed = ml.parse(str(module))
+        assert ml.structural_equal(parsed, module)
+        for got, want in zip(ml.compile(parsed, "interp")(*program.arrays), expected, strict=True):
+            np.testing.assert_allclose(got, want, rtol=2e-4, atol=2e-4)
 
 
 @pytest.mark.parametrize(
