@@ -35,7 +35,7 @@ class CpuEmitter : public Emitter {
     out.fresh("begin");
     out.fresh("end");
     out.fresh("scratch", "char*");
-    open_function("static void ml_run_" + entry.name, task, entry,
+    open_function("ML_NOINLINE void ml_run_" + entry.name, task, entry,
                   {"i64 begin, i64 end, char* __restrict__ scratch"});
     const std::string i = out.fresh(task.loop.iter.name, "i64");
     out.open(fmt::format("for (i64 {0} = begin; {0} < end; ++{0})", i));

@@ -7,7 +7,12 @@ namespace {
 constexpr std::string_view kCpu = R"(
 #define ML_INLINE static inline __attribute__((always_inline))
 
+#ifdef __clang__
 #define ML_NOINLINE static __attribute__((noinline))
+#else
+// Once it has optimised a loop's addresses, gcc 12 may tell callers that it reads or writes less.
+#define ML_NOINLINE static __attribute__((noipa))
+#endif
 
 #define ML_MATH(function) __builtin_##function
 

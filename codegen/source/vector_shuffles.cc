@@ -34,7 +34,7 @@ std::string fold(std::string_view name, std::string_view combine, int64_t lanes)
 std::string transposition(int64_t lanes) {
   std::string text =
       "\n// A square of elements of 32 bits.\n"
-      "static __attribute__((noinline)) void ml_transpose(void* to, const void* from) {\n  vf32 "
+      "ML_NOINLINE void ml_transpose(void* to, const void* from) {\n  vf32 "
       "t;\n";
   for (int64_t r = 0; r < lanes; ++r) {
     text += fmt::format("  vf32 r{} = ml_load_vf32((const f32*)from + {});\n", r, r * lanes);

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <queue>
 
+#include "passes/fusion/donation.h"
 #include "passes/fusion/overwrites.h"
 #include "relax_like/builder.h"
 #include "relax_like/ops/structural.h"
@@ -23,6 +24,7 @@ class Merger {
         whole_(function),
         viewed_(viewed_values(function)),
         overwriters_(function.values.size()),
+        donations_(donated_operands(function, traits)),
         last_(function.nodes.size()) {
     std::iota(last_.begin(), last_.end(), 0);
     for (const Node& node : function.nodes) {
@@ -30,6 +32,9 @@ class Merger {
       for (const Value value : overwritten_in(function, node, traits)) {
         overwriters_[viewed_[value]].push_back(position(node));
       }
+    }
+    for (const auto& [node, operand] : donations_) {
+      overwriters_[viewed_[node->operands[operand]]].push_back(position(*node));
     }
     for (const Node& node : function.nodes) propose_producers(node);
     while (!candidates_.empty()) {
@@ -89,8 +94,11 @@ class Merger {
   }
 
   double time_saved(int producer, int consumer) {
-    if (last_[producer] >= last_[consumer] || !model_.is_stage(function_.nodes[consumer]) ||
-        !model_.is_stage(function_.nodes[producer])) {
+    const auto can_merge = [&](const Node& node) {
+      return model_.is_stage(node) && !donations_.contains(&node);
+    };
+    if (last_[producer] >= last_[consumer] || !can_merge(function_.nodes[consumer]) ||
+        !can_merge(function_.nodes[producer])) {
       return 0;
     }
     const FusionView& early = groups_[last_[producer]];
@@ -124,8 +132,9 @@ class Merger {
   FusionView whole_;
   std::vector<Value> viewed_;
   std::vector<std::vector<int>> overwriters_;  // by value
-  std::vector<int> last_;                      // for each node, the last of its group
-  std::vector<FusionView> groups_;             // by last node
+  std::map<const Node*, int> donations_;
+  std::vector<int> last_;           // for each node, the last of its group
+  std::vector<FusionView> groups_;  // by last node
   std::priority_queue<Candidate> candidates_;
 };
 

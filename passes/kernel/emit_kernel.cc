@@ -53,10 +53,11 @@ void collect_nodes(const Function& body,
 
 class KernelBuilder {
  public:
-  KernelBuilder(const Function& body, const Module& module, const PassContext& context,
-                TraitsTable& traits)
+  KernelBuilder(const Function& body, std::optional<int> donated, const Module& module,
+                const PassContext& context, TraitsTable& traits)
       : body_(body),
         view_(body),
+        donated_(context.option<bool>("tile") ? donated : std::nullopt),
         traits_(traits),
         loops_(module, context),
         tiles_(context.option<bool>("tile") && context.target.kind == tir::Target::Kind::Cpu),
@@ -81,7 +82,7 @@ class KernelBuilder {
     } else if (body_.nodes.size() > 1 && std::ranges::all_of(body_.nodes, is_fusion)) {
       is_done = tiles_ && as_rows();
     } else if (body_.results.size() == 1) {
-      is_done = as_one_result();
+      is_done = donated_ ? in_place() : as_one_result();
     }
     return is_done ? std::make_shared<const tir::Kernel>(std::move(kernel_)) : nullptr;
   }
@@ -132,6 +133,28 @@ class KernelBuilder {
     return plan.has_value();
   }
 
+  std::optional<Body> around_hero(Composer& fusion) {
+    if (!tiles_ || !fusion.hero()) return std::nullopt;
+    std::optional<Body> tiled = schedule_matmul(fusion, kernel_.outputs[0], loops_);
+    if (tiled) return tiled;
+    return schedule_reduction(Tile::whole(fusion, kernel_.outputs[0]), loops_);
+  }
+
+  // Every schedule writes an element once, after it has read that element of the operand.
+  bool in_place() {
+    const tir::Buffer& out = kernel_.outputs[0];
+    kernel_.updates = donated_;
+    inputs_[*donated_] = {out};
+    Composer fusion(body_, inputs_, traits_, loops_.names());
+    const auto element = [&](const Indices& at) { return fusion.element(fusion.root(), at); };
+    const auto put = [&](const Indices& at, const tir::Expr& value) {
+      return store(out, at, value);
+    };
+    const std::optional<Body> tiled = around_hero(fusion);
+    kernel_.body = tiled ? *tiled : Body{loops_.fill(out.shape, element, put)};
+    return true;
+  }
+
   bool as_one_result() {
     Composer fusion(body_, inputs_, traits_, loops_.names());
     const tir::Buffer& out = kernel_.outputs[0];
@@ -144,12 +167,8 @@ class KernelBuilder {
     if (const auto update = tir::as_window_update(kernel_)) {
       kernel_.body = {schedule_update(kernel_, *update, loops_)};
       kernel_.updates = update->base;
-    } else if (tiles_ && fusion.hero()) {
-      if (auto tiled = schedule_matmul(fusion, out, loops_)) {
-        kernel_.body = std::move(*tiled);
-      } else if (auto streamed = schedule_reduction(Tile::whole(fusion, out), loops_)) {
-        kernel_.body = std::move(*streamed);
-      }
+    } else if (std::optional<Body> tiled = around_hero(fusion)) {
+      kernel_.body = *std::move(tiled);
     }
     return true;
   }
@@ -157,6 +176,7 @@ class KernelBuilder {
   const Function& body_;
   FusionView view_;
   std::vector<std::pair<const Function*, const Node*>> ops_;  // at any depth
+  std::optional<int> donated_;
   TraitsTable& traits_;
   Loops loops_;
   bool tiles_;
@@ -183,9 +203,9 @@ SymInt flops_of(const Function& function, const Node& node, TraitsTable& traits)
   return found.kind == Traits::Kind::Contraction ? tir::as_contraction(*found.kernel)->flops() : 0;
 }
 
-Emitted emit_kernel(const Function& body, const Module& module, const PassContext& context,
-                    TraitsTable& traits) {
-  Emitted emitted{KernelBuilder(body, module, context, traits).run()};
+Emitted emit_kernel(const Function& body, std::optional<int> donated, const Module& module,
+                    const PassContext& context, TraitsTable& traits) {
+  Emitted emitted{KernelBuilder(body, donated, module, context, traits).run()};
   for (const Node& member : body.nodes)
     emitted.flops = emitted.flops + flops_of(body, member, traits);
   return emitted;

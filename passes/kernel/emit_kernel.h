@@ -12,8 +12,9 @@ struct Emitted {
 
 // The kernel of a fusion's body. What has a schedule for the target gets it; the rest stays a
 // block.
-Emitted emit_kernel(const Function& body, const Module& module, const PassContext& context,
-                    TraitsTable& traits);
+// With `donated`, it works in place on that parameter.
+Emitted emit_kernel(const Function& body, std::optional<int> donated, const Module& module,
+                    const PassContext& context, TraitsTable& traits);
 
 // The flops of `node` if it is a dot or a softmax_dot, or of those nested in it.
 SymInt flops_of(const Function& function, const Node& node, TraitsTable& traits);

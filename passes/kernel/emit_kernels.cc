@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/fusion/donation.h"
 #include "passes/kernel/emit_kernel.h"
 #include "relax_like/builder.h"
 #include "relax_like/ops/control.h"
@@ -19,6 +20,7 @@ class Emitter {
       : module_(module), context_(context), traits_(typical_bindings(module.symbols)) {}
 
   FunctionPtr emit_in(const Function& function) {
+    const std::map<const Node*, int> donations = donated_operands(function, traits_);
     return rewrite(
         function,
         [&](Builder& builder, const Node& node, const std::vector<Value>& operands) -> Replacement {
@@ -27,8 +29,10 @@ class Emitter {
             return call(builder, {kernel_of(OpCall::of(function, node)), flops}, operands);
           }
           if (node.op != &kFusion) return std::nullopt;
+          const auto donated =
+              donations.contains(&node) ? std::optional(donations.at(&node)) : std::nullopt;
           const Emitted emitted =
-              located_at(node.location, [&] { return kernel_for(node.regions[0]); });
+              located_at(node.location, [&] { return kernel_for(node.regions[0], donated); });
           if (emitted.kernel) return call(builder, emitted, operands);
           return builder.splice(*emit_in(*with_each_op_alone(*node.regions[0])), operands);
         });
@@ -62,14 +66,15 @@ class Emitter {
   }
 
   // The layers of a model repeat the same fusions, which then share a kernel.
-  Emitted kernel_for(const FunctionPtr& body) {
+  Emitted kernel_for(const FunctionPtr& body, std::optional<int> donated) {
     std::vector<Known>& alike =
-        known_[join(body->param_types()) +
+        known_[std::to_string(donated.value_or(-1)) + join(body->param_types()) +
                join(body->nodes, "", [](const Node& node) { return node.op->name; })];
     for (const Known& known : alike) {
       if (structural_equal(*known.body, *body)) return known.emitted;
     }
-    return alike.emplace_back(Known{body, emit_kernel(*body, module_, context_, traits_)}).emitted;
+    return alike.emplace_back(Known{body, emit_kernel(*body, donated, module_, context_, traits_)})
+        .emitted;
   }
 
   const Module& module_;

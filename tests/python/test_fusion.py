@@ -204,3 +204,49 @@ def test_products_of_bfloat16(m, k, n):
     x, y = g.param("a", "bf16", a.shape), g.param("b", "bf16", b.shape)
     exe = ml.compile(g.finish(g.dot(x, y, spec="ik,jk->ij", dtype="f32")))
     np.testing.assert_allclose(exe(a, b)[0], a.astype(float) @ b.astype(float).T, atol=2e-4)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+def test_an_optimizer_works_in_the_memory_that_is_donated(target):
+    g = ml.Builder()
+    w, m, v = (g.param(name, "f32", (70, 131), donate=True) for name in "wmv")
+    grad = g.param("grad", "f32", (70, 131))
+    m, v = 0.9 * m + grad, 0.5 * v + grad * grad
+    exe = ml.compile(g.finish(w - m / (v + 1).sqrt(), m, v), target)
+    assert exe.report()["peak_bytes_per_device"] == exe.report()["parameter_bytes_per_device"]
+    w, m, v, grad = arrays = np.random.default_rng(0).random((4, 70, 131), np.float32)
+    m, v = 0.9 * m + grad, 0.5 * v + grad * grad
+    np.testing.assert_allclose(exe(*exe.place(*arrays)), [w - m / np.sqrt(v + 1), m, v], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, y: [x + x.T],
+        lambda x, y: [x - y.T],
+        lambda x, y: [x - y @ y],
+        lambda x, y: [x - x @ y],
+        lambda x, y: [x + 1, x * 2],
+        lambda x, y: [x + 1, x],
+        lambda x, y: [x + x.sum(axis=0), x[::-1] * y],
+    ],
+)
+def test_what_is_donated_is_overwritten_only_once_it_is_read(step):
+    g = ml.Builder()
+    module = g.finish(
+        *step(g.param("x", "f32", (300, 300), donate=True), g.param("y", "f32", (300, 300)))
+    )
+    x, y = np.random.default_rng(0).integers(9, size=(2, 300, 300)).astype(np.float32)
+    np.testing.assert_array_equal(ml.compile(module)(x, y), step(x, y))
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_a_strip_that_is_small_enough_for_the_stack(vector_bytes):
+    g = ml.Builder()
+    x, w = g.param("x", "f32", (1, 28, 1)), g.param("w", "f32", (3, 1, 16))
+    module = g.finish(g.convolution(x, w, layout="NWC,WIO->NWC", low=[1], high=[1]))
+    x, w = (np.arange(np.prod(a.shape), dtype=np.float32).reshape(a.shape) for a in (x, w))
+    expected = np.lib.stride_tricks.sliding_window_view(np.pad(x[0, :, 0], 1), 3) @ w[:, 0]
+    np.testing.assert_array_equal(
+        ml.compile(module, vector_bytes=vector_bytes)(x, w)[0], [expected]
+    )
