@@ -34,7 +34,7 @@ FusionView FusionView::merged(const FusionView& producer, const FusionView& cons
 }
 
 bool FusionView::contains(const Node* node) const {
-  return std::ranges::binary_search(members_, node);
+  return members_.size() == function().nodes.size() || std::ranges::binary_search(members_, node);
 }
 
 const Node* FusionView::producer(Value value) const {

@@ -14,6 +14,7 @@
 #include <map>
 #include <set>
 
+#include "passes/fusion/fusion_view.h"
 #include "passes/fusion/overwrites.h"
 #include "passes/graph/dead_code.h"
 #include "relax_like/builder.h"
@@ -50,9 +51,8 @@ struct Site {
 class Planner {
  public:
   Planner(const Function& function, std::vector<Traits> traits, int64_t max_ops)
-      : function_(function),
+      : graph_(function),
         max_ops_(max_ops),
-        producers_(function.producers()),
         viewed_(viewed_values(function)),
         traits_(std::move(traits)),
         sites_(function.nodes.size()),
@@ -69,13 +69,22 @@ class Planner {
     for (int i = static_cast<int>(function.nodes.size()) - 1; i >= 0; --i) place(i);
   }
 
-  const Traits& traits(Value value) const { return traits_[producers_[value]]; }
-  const Node& node(Value value) const { return function_.nodes[producers_[value]]; }
-  bool is_stored(Value value) const { return producers_[value] < 0 || stored_[producers_[value]]; }
+  const Traits& traits(Value value) const { return traits_[position_of(value)]; }
+  const Node& node(Value value) const { return *graph_.producer(value); }
+  bool is_stored(Value value) const {
+    return position_of(value) < 0 || stored_[position_of(value)];
+  }
 
  private:
+  const Node& member(int i) const { return *graph_.post_order()[i]; }
+  // Of its producer, or -1 for a parameter.
+  int position_of(Value value) const {
+    const Node* producer = graph_.producer(value);
+    return producer == nullptr ? -1 : static_cast<int>(producer - &member(0));
+  }
+
   bool is_free(Value value) const {
-    return producers_[value] >= 0 && free_costs_[producers_[value]] <= kMaxFreeCost;
+    return position_of(value) >= 0 && free_costs_[position_of(value)] <= kMaxFreeCost;
   }
 
   int free_cost(const Node& node, const Traits& traits) const {
@@ -84,7 +93,7 @@ class Planner {
     for (const Traits::Read& read : traits.reads) {
       const Value operand = node.operands[read.operand];
       if (!is_free(operand)) return kMaxFreeCost + 1;
-      cost += free_costs_[producers_[operand]];
+      cost += free_costs_[position_of(operand)];
     }
     return cost;
   }
@@ -92,7 +101,7 @@ class Planner {
   // The first node after `i` that could overwrite one of its operands.
   int next_overwrite(int i) const {
     int first = kNever;
-    for (const Value operand : function_.nodes[i].operands) {
+    for (const Value operand : member(i).operands) {
       const auto found = overwriters_.find(viewed_[operand]);
       if (found != overwriters_.end() && found->second > i) first = std::min(first, found->second);
     }
@@ -102,8 +111,8 @@ class Planner {
   // The same, counting what is read by the maps that feed `i`.
   int deadline(int i) const {
     int first = next_overwrite(i);
-    for (const Value operand : function_.nodes[i].operands) {
-      const int producer = producers_[operand];
+    for (const Value operand : member(i).operands) {
+      const int producer = position_of(operand);
       if (producer >= 0 && traits_[producer].kind == Kind::Map && deadlines_[producer] > i) {
         first = std::min(first, deadlines_[producer]);
       }
@@ -119,11 +128,11 @@ class Planner {
   }
 
   void store(Value value) {
-    if (producers_[value] >= 0) stored_[producers_[value]] = true;
+    if (position_of(value) >= 0) stored_[position_of(value)] = true;
   }
 
   bool is_small(Value value) const {
-    if (producers_[value] < 0 || traits(value).kind != Kind::Map) return false;
+    if (position_of(value) < 0 || traits(value).kind != Kind::Map) return false;
     return is_free(value) || (traits(value).cost == 0 &&
                               std::ranges::all_of(traits(value).reads, &Traits::Read::repeated));
   }
@@ -131,7 +140,7 @@ class Planner {
   // Computing the node again reads no more than loading it would: one tensor, and broadcasts.
   bool is_worth_repeating(int i) const {
     const auto is_large = [&](const Traits::Read& read) {
-      return !is_small(function_.nodes[i].operands[read.operand]);
+      return !is_small(member(i).operands[read.operand]);
     };
     return sites_[i].size() <= 3 && std::ranges::count_if(traits_[i].reads, is_large) <= 1 &&
            std::ranges::all_of(sites_[i], [&](const Site& site) {
@@ -142,11 +151,13 @@ class Planner {
   // Whether all that the node is made from, but for broadcasts, is narrower than it. A dot that
   // computes it as it goes then reads fewer bytes.
   bool dequantises(int i) const {
-    const auto width = [&](Value value) { return byte_width(function_.type_of(value).dtype); };
-    Value source = function_.nodes[i].results[0];
+    const auto width = [&](Value value) {
+      return byte_width(graph_.function().type_of(value).dtype);
+    };
+    Value source = member(i).results[0];
     const int64_t own = width(source);
     for (int steps = 0; steps < kMaxRepeatedCost + 2 && width(source) >= own; ++steps) {
-      if (producers_[source] < 0 || traits(source).kind != Kind::Map) return false;
+      if (position_of(source) < 0 || traits(source).kind != Kind::Map) return false;
       std::vector<Value> large = node(source).operands;
       std::erase_if(large, [&](Value value) { return is_small(value); });
       if (large.size() != 1) return false;
@@ -157,7 +168,7 @@ class Planner {
 
   // Whether the node is a step or two on broadcasts, and larger than they are, as a mask is.
   bool spreads_cheaply(int i) const {
-    const std::vector<Value>& operands = function_.nodes[i].operands;
+    const std::vector<Value>& operands = member(i).operands;
     const auto is_spread = [&](Value value) { return is_small(value) && !is_free(value); };
     return traits_[i].cost <= kMaxSpreadCost && std::ranges::any_of(operands, is_spread) &&
            std::ranges::all_of(operands, [&](Value value) { return is_small(value); });
@@ -165,10 +176,10 @@ class Planner {
 
   // Whether the node joins tensors along a dimension so far inside that each lane picks its own.
   bool joins_within_vectors(int i) const {
-    const Node& node = function_.nodes[i];
-    const Shape& shape = function_.type_of(node.results[0]).shape;
+    const Node& node = member(i);
+    const Shape& shape = graph_.function().type_of(node.results[0]).shape;
     const auto is_a_part = [&](Value operand) {
-      const Shape& part = function_.type_of(operand).shape;
+      const Shape& part = graph_.function().type_of(operand).shape;
       const auto joint = std::ranges::mismatch(shape, part).in1;
       if (part.size() != shape.size() || joint == shape.end()) return false;
       const SymInt run = product(Shape(joint + 1, shape.end()));
@@ -200,7 +211,7 @@ class Planner {
   }
 
   void place(int i) {
-    const Node& node = function_.nodes[i];
+    const Node& node = member(i);
     const Traits& traits = traits_[i];
     stored_[i] = stored_[i] || !can_fuse(i);
     // A stored reshape is a view of its operand, and no kernel.
@@ -215,7 +226,7 @@ class Planner {
       ++sizes_[site.root];
       if (traits.reduces()) reduces_[site.root] = true;
       for (const Traits::Read& read : traits.reads) {
-        const int producer = producers_[node.operands[read.operand]];
+        const int producer = position_of(node.operands[read.operand]);
         if (producer < 0) continue;
         const bool streams = traits.kind == Kind::Stream;
         sites_[producer].insert({
@@ -240,9 +251,8 @@ class Planner {
     }
   }
 
-  const Function& function_;
+  FusionView graph_;
   int64_t max_ops_;  // of a fusion, not counting values that are free
-  std::vector<int> producers_;
   std::vector<Value> viewed_;
   std::vector<Traits> traits_;
   std::vector<int> free_costs_;
