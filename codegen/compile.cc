@@ -38,6 +38,8 @@ tir::Target target_of(const CompileOptions& options) {
   if (options.target != "cpu") return tir::Target::cuda();
   tir::Target target = tir::Target::host();
   if (options.vector_bytes != 0 && options.vector_bytes != target.vector_bytes) {
+    // The same code as on a host without AVX-512, which has half the registers.
+    if (target.vector_bytes == 64) target.vector_registers = 16;
     target.vector_bytes = options.vector_bytes;
     target.multiplies_pairs = false;
   }

@@ -28,8 +28,9 @@ RegisterTile RegisterTile::for_result(const Loops& loops, const SymInt& m, const
   RegisterTile best{};
   double least = std::numeric_limits<double>::infinity();
   for (int64_t vectors = 1; vectors <= kMaxVectors; ++vectors) {
-    // Beside the sums, the registers hold a row of b and an element of a.
-    const int64_t most = std::min((loops.target().vector_registers - 1) / vectors - 1, kMaxRows);
+    // Beside the sums, the registers hold a row of b and an element of a. With none to spare, gcc
+    // loads b again for every row.
+    const int64_t most = std::min((loops.target().vector_registers - 2) / vectors - 1, kMaxRows);
     for (int64_t rows = 1; rows <= most; ++rows) {
       const RegisterTile tile{rows, vectors, vectors * loops.lanes()};
       const auto sums = static_cast<double>(rows * vectors);
